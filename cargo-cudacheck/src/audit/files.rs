@@ -1,0 +1,91 @@
+//! Units for files that no project here compiles.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+
+use super::artifacts::piece;
+use crate::device_code::{self, Depth, Summary};
+use crate::project::{Cure, Evidence, Origin, Piece, Project, Unit};
+use crate::text;
+
+/// Whether the file is one of NVIDIA's libraries, which ship without lines and with many architectures.
+pub fn is_vendor_library(path: &Path) -> bool {
+    let names = text::pattern!(
+        r"^(lib)?(cuda|cudart|cudadevrt|culibos|cublas(Lt|Mp)?|cudnn\w*|cufft\w*|curand|cusolver(Mg|Mp)?|cusparse(Lt)?|cutensor\w*|cudss|cufile|cupti|nccl|npp\w*|nvblas|nvjpeg\w*|nvrtc[\w-]*|nvJitLink|nvfatbin|nvToolsExt|nvshmem\w*|nvinfer\w*|nvidia-[\w-]+)(_static\w*|64_\d+)?\.(so|a$|dll|lib$)"
+    );
+    names.is_match(&text::file_name(path))
+}
+
+fn file_unit(name: String, path: &Path, origin: Origin) -> Unit {
+    let cure = Cure {
+        lines: "compile it with `-lineinfo`; until then, a report shows offsets for its kernels".to_owned(),
+        arch: "compile it with `-gencode=arch=compute_{arch},code=sm_{arch}`".to_owned(),
+    };
+    Unit { name, origin, cure, artifact: Some(path.to_owned()), files: vec![path.to_owned()], ..Unit::default() }
+}
+
+/// The unit for a library that the project links but does not describe. It is named as `-l` would name it.
+pub fn prebuilt(path: &Path) -> Unit {
+    let file = text::file_name(path);
+    let name = text::pattern!(r"^lib(.+?)\.(a|so(\.\d+)*)$").captures(&file).map_or(file.clone(), |found| found[1].to_owned());
+    file_unit(name, path, Origin::Prebuilt)
+}
+
+fn pieces(summaries: &[Summary], depth: Depth) -> Vec<Piece> {
+    // In a linked file, separable objects are what the device link left behind. The GPU never sees them.
+    let loadable = summaries.iter().filter(|summary| !(summary.relocatable && summary.in_linked_file));
+    let described = |summary: &Summary| match depth {
+        Depth::Architectures => Some(Piece { archs: summary.archs.clone(), ptx_isa: summary.ptx_isa, ..Piece::default() }),
+        _ => piece(summary, &summary.functions.iter().collect::<Vec<_>>()),
+    };
+    loadable.filter_map(described).filter(|piece| !piece.archs.is_empty()).collect()
+}
+
+/// The named files and the shared libraries that they load. Each unit covers all the code in its file.
+pub fn describe_files(named: &[PathBuf], archs_only: bool) -> Result<Project> {
+    let mut project = Project { root: std::env::current_dir()?, units: Vec::new() };
+    let mut known = BTreeMap::new();
+    for path in named {
+        let read = |depth: Depth| {
+            let summaries = device_code::read(path, depth)?;
+            let unknown = || format!("{} is not a program, library, object, archive, fatbin, cubin or PTX", path.display());
+            anyhow::Ok(pieces(&summaries.with_context(unknown)?, depth))
+        };
+        let mut pieces = read(if archs_only { Depth::Architectures } else { Depth::Embedded })?;
+        if archs_only && pieces.is_empty() {
+            pieces = read(Depth::Embedded)?.into_iter().map(|piece| Piece { archs: piece.archs, ..Piece::default() }).collect();
+        }
+        known.insert(path.canonicalize()?, project.units.len());
+        let unit = file_unit(text::file_name(path), &std::path::absolute(path)?, Origin::Given);
+        project.units.push(Unit { pieces, evidence: Evidence::Artifact, ..unit });
+    }
+    for (index, path) in named.iter().enumerate() {
+        let libraries = device_code::libraries(path)?;
+        for library in libraries.found {
+            let linked = *known.entry(library.canonicalize()?).or_insert_with(|| {
+                let is_vendor = is_vendor_library(&library);
+                let depth = if archs_only || is_vendor { Depth::Architectures } else { Depth::Functions };
+                let mut unit = file_unit(text::file_name(&library), &library, if is_vendor { Origin::Vendor } else { Origin::Prebuilt });
+                unit.evidence = Evidence::Artifact;
+                match device_code::read(&library, depth) {
+                    Ok(summaries) => unit.pieces = pieces(&summaries.unwrap_or_default(), depth),
+                    Err(error) => unit.unknown = Some(format!("{error:#}")),
+                }
+                project.units.push(unit);
+                project.units.len() - 1
+            });
+            project.units[index].links.push(linked);
+        }
+        // The C library of another machine holds no kernels. Any other library might.
+        let is_system = text::pattern!(r"^(ld-linux.*|lib(c|m|dl|rt|pthread|util|gomp|gcc_s|stdc\+\+)\.so.*)$");
+        for name in libraries.missing.into_iter().filter(|name| !is_vendor_library(name.as_ref()) && !is_system.is_match(name)) {
+            let linked = project.units.len();
+            project.units[index].links.push(linked);
+            let unknown = Some("the loader would not find it; add its folder to LD_LIBRARY_PATH".to_owned());
+            project.units.push(Unit { name, origin: Origin::Prebuilt, unknown, ..Unit::default() });
+        }
+    }
+    Ok(project)
+}

@@ -1,0 +1,30 @@
+//! The implementation of `cargo cudacheck`.
+//!
+//! **This library is not a public API.** It exists for the project's own tests, fuzzers and benchmarks, and may
+//! change in any release. The stable interface is the command line; `docs/architecture.md` maps the modules.
+#![doc(hidden)]
+
+pub mod arch;
+mod archive;
+mod audit;
+mod cargo;
+pub mod cli;
+mod cmake;
+mod config;
+pub mod device_code;
+pub mod diagnostic;
+mod finding;
+mod init;
+pub mod log;
+pub mod nvcc;
+mod os;
+mod process;
+mod project;
+mod report;
+mod run;
+mod suite;
+mod symbolize;
+mod text;
+mod toolkit;
+mod ui;
+mod work_dir;

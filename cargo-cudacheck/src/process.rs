@@ -1,0 +1,148 @@
+//! Starts other programs, so that each is shown under `-v` and ends with us.
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::fs::File;
+use std::path::{Path, PathBuf};
+use std::process::{Command, ExitStatus, Stdio};
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::{Duration, Instant, SystemTime};
+
+use anyhow::{Context, Result};
+
+use crate::diagnostic::{Code, Diagnostic};
+use crate::{os, text, ui};
+
+/// Changes to the environment. `None` removes a variable.
+pub type Env = BTreeMap<String, Option<String>>;
+
+pub fn apply(command: &mut Command, env: &Env) {
+    for (name, value) in env {
+        match value {
+            Some(value) => command.env(name, value),
+            None => command.env_remove(name),
+        };
+    }
+}
+
+/// The value that a child with these changes would see.
+pub fn variable(env: &Env, name: &str) -> Option<String> {
+    env.get(name).cloned().unwrap_or_else(|| std::env::var(name).ok())
+}
+
+/// Puts `dir` first in a search path.
+pub fn prepend_path(env: &mut Env, name: &str, dir: &Path) {
+    let rest = variable(env, name).filter(|rest| !rest.is_empty()).map(|rest| format!(":{rest}"));
+    env.insert(name.to_owned(), Some(text::lossy(dir) + &rest.unwrap_or_default()));
+}
+
+pub fn this_program() -> Result<PathBuf> {
+    std::env::current_exe().context("cannot find this program's own file")
+}
+
+/// The command as a line to paste into a shell.
+pub fn pasteable(command: &Command) -> String {
+    let mut words: Vec<OsString> = Vec::new();
+    let (set, removed): (Vec<_>, Vec<_>) = command.get_envs().partition(|(_, value)| value.is_some());
+    words.extend((command.get_envs().len() > 0).then(|| "env".into()));
+    words.extend(removed.into_iter().flat_map(|(name, _)| ["-u".into(), name.to_owned()]));
+    words.extend(set.into_iter().map(|(name, value)| [name, value.unwrap_or_default()].join("=".as_ref())));
+    words.extend(std::iter::once(command.get_program()).chain(command.get_args()).map(OsString::from));
+    match command.get_current_dir() {
+        Some(dir) => format!("(cd {} && {})", text::shell([dir]), text::shell(words)),
+        None => text::shell(words),
+    }
+}
+
+pub enum End {
+    Exited(ExitStatus),
+    TimedOut,
+    Interrupted,
+}
+
+impl End {
+    pub fn success(&self) -> bool {
+        matches!(self, End::Exited(status) if status.success())
+    }
+}
+
+/// Runs the command to its end, calling `tick` meanwhile. At the limit or an interrupt, its whole tree is ended.
+pub fn wait(command: &mut Command, limit: Option<Duration>, mut tick: impl FnMut()) -> Result<End> {
+    static STARTED: AtomicU64 = AtomicU64::new(0);
+    if os::interrupted() {
+        return Ok(End::Interrupted);
+    }
+    ui::detail("Running", || pasteable(command));
+    let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos();
+    let mark = format!("{}-{now}-{}", std::process::id(), STARTED.fetch_add(1, Ordering::Relaxed));
+    let spawned = command.env("CUDACHECK_TREE", &mark).spawn();
+    let mut child = spawned.with_context(|| format!("cannot start {}", command.get_program().display()))?;
+    let start = Instant::now();
+    let end = loop {
+        if os::interrupted() {
+            break End::Interrupted;
+        } else if let Some(status) = child.try_wait()? {
+            return Ok(End::Exited(status));
+        } else if limit.is_some_and(|limit| start.elapsed() > limit) {
+            break End::TimedOut;
+        }
+        tick();
+        std::thread::sleep((start.elapsed() / 100).clamp(Duration::from_millis(1), Duration::from_millis(40)));
+    };
+    os::end_tree(&mut child, format!("CUDACHECK_TREE={mark}").as_ref());
+    Ok(end)
+}
+
+pub struct Output {
+    pub end: End,
+    pub stdout: String,
+    pub stderr: String,
+}
+
+/// Asks a program a short question.
+pub fn output(command: &mut Command, limit: Option<Duration>) -> Result<Output> {
+    let (stdout, stderr) = (tempfile::NamedTempFile::new()?, tempfile::NamedTempFile::new()?);
+    command.stdin(Stdio::null()).stdout(stdout.reopen()?).stderr(stderr.reopen()?);
+    let end = wait(command, limit, || {})?;
+    Ok(Output { end, stdout: text::read(stdout.path())?, stderr: text::read(stderr.path())? })
+}
+
+pub fn create(path: &Path) -> Result<File> {
+    File::create(path).with_context(|| format!("cannot write {}", path.display()))
+}
+
+/// Runs one step of a build. Its errors go to `log`, and so does its other output unless `stdout` is given.
+/// A failure is a `build-failed` diagnostic that quotes the tool.
+pub fn build_step(command: &mut Command, what: &str, log: &Path, stdout: Option<&Path>) -> Result<()> {
+    let file = create(log)?;
+    command.stdin(Stdio::null()).stdout(stdout.map_or_else(|| Ok(file.try_clone()?), create)?).stderr(file);
+    os::own_group(command);
+    let progress = ui::Progress::start("Working", 1);
+    let mut shown = Instant::now();
+    let tick = || {
+        if shown.elapsed() > Duration::from_millis(200) {
+            shown = Instant::now();
+            progress.follow(&text::tail(log, 1));
+        }
+    };
+    let failure = Diagnostic::error(Code::BuildFailed, format!("{what} failed"));
+    match wait(command, None, tick) {
+        Ok(end) if end.success() => Ok(()),
+        Ok(End::Interrupted) => Err(Diagnostic::interrupted().into()),
+        Ok(_) => Err(failure.output(errors_in(log)).help(format!("the whole output is in {}", log.display())).into()),
+        Err(error) => Err(failure.output(format!("{error:#}")).help("install it, or put it on PATH").into()),
+    }
+}
+
+/// The part of a build log that starts at its first error. In a parallel build that is not the end.
+fn errors_in(log: &Path) -> String {
+    const SHOWN: usize = 60;
+    let whole = text::read(log).unwrap_or_default();
+    let first = text::pattern!(r"(?m)^(FAILED: |CMake Error|error(\[E\d+\])?: |.*: (fatal )?error\b|nvcc fatal)").find(&whole);
+    let Some(first) = first else { return text::tail(log, SHOWN) };
+    let lines: Vec<&str> = whole[first.start()..].trim_end().lines().collect();
+    match lines.len() {
+        count if count <= SHOWN => lines.join("\n"),
+        count => [&lines[..SHOWN / 2], &["…"], &lines[count - SHOWN / 2..]].concat().join("\n"),
+    }
+}

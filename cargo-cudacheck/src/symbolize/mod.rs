@@ -1,0 +1,7 @@
+//! Gives frames the lines that the sanitizer did not print, from the line tables of built files.
+
+mod device;
+mod host;
+
+pub use device::Symbolizer;
+pub use host::expand_inlined;
