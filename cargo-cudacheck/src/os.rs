@@ -50,12 +50,30 @@ pub fn exec(command: &mut Command) -> io::Error {
     command.exec()
 }
 
+/// A path to this program that holds while it runs.
+pub fn own_program_without_spaces() -> PathBuf {
+    format!("/proc/{}/exe", std::process::id()).into()
+}
+
+/// Ends this process as the signal would.
+pub fn die_by(signal: i32) -> ! {
+    let _ = signal_hook::low_level::emulate_default_handler(signal);
+    std::process::abort()
+}
+
 pub fn signal_of(status: ExitStatus) -> Option<i32> {
     status.signal()
 }
 
 pub fn signal_name(signal: i32) -> String {
     signal_hook::low_level::signal_name(signal).map_or_else(|| format!("signal {signal}"), str::to_owned)
+}
+
+/// Whether a file or a pipe with unread content is attached to standard input.
+pub fn stdin_has_data() -> bool {
+    let mut unread: libc::c_int = 0;
+    // SAFETY: this request writes one `int`.
+    unsafe { libc::ioctl(0, libc::FIONREAD, &mut unread) == 0 && unread != 0 }
 }
 
 pub fn map(file: &File) -> io::Result<memmap2::Mmap> {

@@ -32,6 +32,8 @@ pub struct Unit {
     pub artifact: Option<PathBuf>,
     /// The files that hold its device code once it is built.
     pub files: Vec<PathBuf>,
+    /// Files, and folders to search, that may hold more of it. They need not exist.
+    pub loose_files: Vec<PathBuf>,
     pub evidence: Evidence,
     /// Its own device code.
     pub pieces: Vec<Piece>,
@@ -41,6 +43,8 @@ pub struct Unit {
     pub unknown: Option<String>,
     /// Why to doubt it if its files turn out to hold no device code at all.
     pub doubt_if_empty: Option<String>,
+    /// It compiles kernels when it runs, through NVRTC.
+    pub compiles_at_run_time: bool,
     pub exempt: bool,
     pub cure: Cure,
 }
@@ -126,7 +130,7 @@ impl Unit {
     pub fn line_info(&self) -> LineInfo {
         let read = self.pieces.iter().filter(|piece| piece.lines != LineInfo::Unknown);
         match LineInfo::of(read.flat_map(|piece| [piece.lines != LineInfo::Missing, piece.lines == LineInfo::Full])) {
-            LineInfo::Full | LineInfo::None if self.unknown.is_some() => LineInfo::Unknown,
+            LineInfo::Full | LineInfo::None if self.unknown.is_some() || self.compiles_at_run_time => LineInfo::Unknown,
             LineInfo::None if !self.pieces.is_empty() => LineInfo::Unknown,
             known => known,
         }
@@ -139,7 +143,7 @@ impl Unit {
     }
 
     pub fn may_hold_code(&self) -> bool {
-        !self.pieces.is_empty() || self.unknown.is_some()
+        !self.pieces.is_empty() || self.unknown.is_some() || self.compiles_at_run_time
     }
 
     pub fn key(&self) -> (&str, Option<&str>) {
@@ -174,13 +178,19 @@ impl Project {
         users
     }
 
+    pub fn append(&mut self, other: Project) {
+        let offset = self.units.len();
+        let shifted = |unit: Unit| Unit { links: unit.links.iter().map(|link| link + offset).collect(), ..unit };
+        self.units.extend(other.units.into_iter().map(shifted));
+    }
+
     /// Keeps these units and all that they link.
     pub fn restrict(&mut self, to: impl IntoIterator<Item = usize>) {
         let mut kept = reachable(to, |index| &self.units[index].links);
         kept.sort_unstable();
         let renumbered = |old: &usize| {
-            let links = self.units[*old].links.iter().filter_map(|link| kept.binary_search(link).ok()).collect();
-            Unit { links, ..self.units[*old].clone() }
+            let unit = std::mem::take(&mut self.units[*old]);
+            Unit { links: unit.links.iter().filter_map(|link| kept.binary_search(link).ok()).collect(), ..unit }
         };
         self.units = kept.iter().map(renumbered).collect();
     }

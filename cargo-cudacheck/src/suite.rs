@@ -24,7 +24,9 @@ pub struct Test {
     pub env: Env,
     pub harness: Harness,
     /// For a test binary of Rust's, the tests in it that are to run.
+    #[serde(skip)]
     pub cases: Vec<String>,
+    /// In seconds, under the sanitizer.
     pub timeout: Option<f64>,
     /// Why it is not to be run.
     pub skip: Option<String>,
@@ -71,6 +73,22 @@ pub struct Order {
     pub resource_groups: Vec<Vec<(String, u32)>>,
     pub processors: usize,
     pub cost: f64,
+}
+
+/// Settings for the tests of a name.
+#[derive(Clone)]
+pub struct Rule {
+    pub name: glob::Pattern,
+    pub skip: Option<String>,
+    pub timeout: Option<f64>,
+    pub env: Env,
+}
+
+impl Rule {
+    /// A Rust test may be named with or without its binary.
+    pub fn matches(&self, name: &str) -> bool {
+        self.name.matches(name) || name.split_once("::").is_some_and(|(_, case)| self.name.matches(case))
+    }
 }
 
 impl Test {

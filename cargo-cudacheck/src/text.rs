@@ -36,6 +36,13 @@ pub fn read_json<T: serde::de::DeserializeOwned>(path: &Path) -> Result<T> {
     serde_json::from_str(&read(path)?).with_context(|| format!("{} is damaged", path.display()))
 }
 
+/// The files after the colon of the first rule in a dependency file, as compilers write it for Make.
+pub fn prerequisites(path: &Path) -> Vec<PathBuf> {
+    let content = read(path).unwrap_or_default().replace("\\\n", " ");
+    let files = content.lines().find_map(|line| line.split_once(": ")).map_or("", |(_, files)| files);
+    pattern!(r"(\\ |\S)+").find_iter(files).map(|file| file.as_str().replace("\\ ", " ").into()).collect()
+}
+
 /// The last lines of a file of any size.
 pub fn tail(path: &Path, lines: usize) -> String {
     let mut bytes = Vec::new();

@@ -42,6 +42,13 @@ impl WorkDir {
         Ok(Self { path, _lock: lock })
     }
 
+    /// A work directory inside this one that no other run holds. With it, this one can be let go.
+    pub fn slot(&self, name: &str) -> Result<Self> {
+        let path = |number: u32| self.path.join(format!("{name}-{number}"));
+        let is_held = |number: &u32| File::open(path(*number).join(LOCK)).is_ok_and(|lock| lock.try_lock().is_err());
+        Self::open(&path((1..u32::MAX).find(|number| !is_held(number)).unwrap_or(0)))
+    }
+
     /// An empty folder of this name.
     pub fn fresh(&self, name: &str) -> Result<PathBuf> {
         let dir = self.path.join(name);
@@ -64,6 +71,11 @@ pub fn project_files(root: &Path) -> impl Iterator<Item = PathBuf> + use<> {
     };
     let entries = walkdir::WalkDir::new(root).sort_by_file_name().into_iter().filter_entry(wanted).flatten();
     entries.filter(|entry| !entry.file_type().is_dir()).map(walkdir::DirEntry::into_path)
+}
+
+/// Changes when the file does.
+pub fn stamp(file: &Path) -> String {
+    format!("{file:?} {:?}", fs::metadata(file).ok().map(|file| (file.len(), file.modified().ok())))
 }
 
 pub fn create_dir(dir: &Path) -> Result<()> {

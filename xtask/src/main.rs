@@ -1,1 +1,3 @@
-fn main(){}
+mod shell;
+mod tools;
+fn main() -> anyhow::Result<()> { tools::install_all() }

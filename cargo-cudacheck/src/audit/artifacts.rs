@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 use std::hash::{DefaultHasher, Hash, Hasher};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use rayon::prelude::*;
@@ -30,23 +30,44 @@ pub(super) fn piece(summary: &Summary, functions: &[&Function]) -> Option<Piece>
 }
 
 /// A bundle and the file that it was found in.
-type Found<'a> = (&'a Path, Summary);
+type Found = (PathBuf, Summary);
 
-fn read_files(unit: &Unit) -> Result<Vec<Found<'_>>> {
-    let depth = if unit.origin == Origin::Prebuilt { Depth::Functions } else { Depth::Embedded };
+/// What a build wrote below `dir` that may hold device code, without the probes of CMake and `cc`.
+fn outputs_in(dir: &Path) -> Vec<PathBuf> {
+    let is_probe = text::pattern!(r"CMakeFiles/(\d[^/]*|CMakeTmp|CMakeScratch)/|flag_check|/\.git/");
+    let is_text = text::pattern!(r"\.(rs|h|hpp|cuh|c|cc|cpp|cu|ii|txt|md|cmake|json|d|make|ninja|log|py|[sS])$");
+    let files = walkdir::WalkDir::new(dir).sort_by_file_name().into_iter().flatten().filter(|entry| entry.file_type().is_file());
+    let mut files: Vec<PathBuf> = files.map(walkdir::DirEntry::into_path).collect();
+    files.retain(|file| !is_probe.is_match(&text::relative(file, dir)) && !is_text.is_match(&text::lossy(file)));
+    // Objects outlive their sources. A library is made anew.
+    let is_object = |file: &PathBuf| file.extension().is_some_and(|ending| ending == "o");
+    let holds_code = |file: &PathBuf| device_code::read(file, Depth::Architectures).is_ok_and(|found| found.is_some_and(|found| !found.is_empty()));
+    if files.iter().any(is_object) && files.iter().any(|file| text::pattern!(r"\.(a|so)$").is_match(&text::lossy(file)) && holds_code(file)) {
+        files.retain(|file| !is_object(file));
+    }
+    files
+}
+
+pub(super) fn files_of(unit: &Unit) -> Vec<PathBuf> {
+    let loose = unit.loose_files.iter().flat_map(|path| if path.is_dir() { outputs_in(path) } else { Vec::from_iter(path.is_file().then(|| path.clone())) });
+    loose.chain(unit.files.iter().cloned()).collect()
+}
+
+fn read_files(unit: &Unit) -> Result<Vec<Found>> {
+    let depth = if unit.origin == Origin::Built { Depth::Embedded } else { Depth::Functions };
     let mut found = Vec::new();
     let mut seen = HashSet::new();
-    for file in &unit.files {
-        let summaries = device_code::read(file, depth)?.unwrap_or_default();
-        found.extend(summaries.into_iter().filter(|summary| seen.insert(summary.id)).map(|summary| (file.as_path(), summary)));
+    for file in files_of(unit) {
+        let summaries = device_code::read(&file, depth)?.unwrap_or_default();
+        found.extend(summaries.into_iter().filter(|summary| seen.insert(summary.id)).map(|summary| (file.clone(), summary)));
     }
     Ok(found)
 }
 
 /// Reads the files of each unit that `is_built` picks. `is_output` tells a file that the build wrote from one that
 /// was checked in.
-pub fn read_artifacts(project: &Project, is_built: impl Fn(&Unit) -> bool + Sync, is_output: impl Fn(&Path) -> bool + Sync) -> Project {
-    let contents: Vec<Option<Result<Vec<Found>>>> = project.units.par_iter().map(|unit| is_built(unit).then(|| read_files(unit))).collect();
+pub fn read_artifacts(project: &Project, is_built: impl Fn(usize, &Unit) -> bool + Sync, is_output: impl Fn(&Path) -> bool + Sync) -> Project {
+    let contents: Vec<Option<Result<Vec<Found>>>> = project.units.par_iter().enumerate().map(|(index, unit)| is_built(index, unit).then(|| read_files(unit))).collect();
     let units = project.units.par_iter().enumerate().map(|(index, unit)| match &contents[index] {
         None => unit.clone(),
         Some(Err(error)) => Unit { unknown: Some(format!("{error:#}")), pieces: Vec::new(), ..unit.clone() },
@@ -54,14 +75,16 @@ pub fn read_artifacts(project: &Project, is_built: impl Fn(&Unit) -> bool + Sync
             // Of two libraries that link each other, neither holds the other's objects.
             let linked = if own.is_empty() { Vec::new() } else { project.closure(index) };
             let linked = linked.into_iter().skip(1).filter_map(|other| contents[other].as_ref()?.as_ref().ok());
-            attribute(unit, own, linked.flatten().map(|(_, summary)| summary).collect(), &is_output)
+            let holds_code = |other: usize| matches!(&contents[other], Some(Ok(found)) if !found.is_empty());
+            let links_prebuilt_code = unit.links.iter().any(|other| project.units[*other].origin == Origin::Prebuilt && holds_code(*other));
+            attribute(unit, own, linked.flatten().map(|(_, summary)| summary).collect(), links_prebuilt_code, &is_output)
         }
     });
     Project { root: project.root.clone(), units: units.collect() }
 }
 
 /// Keeps those bundles in a unit's files that came from none of the units that it links.
-fn attribute(unit: &Unit, found: &[Found], linked: Vec<&Summary>, is_output: &impl Fn(&Path) -> bool) -> Unit {
+fn attribute(unit: &Unit, found: &[Found], linked: Vec<&Summary>, links_prebuilt_code: bool, is_output: &impl Fn(&Path) -> bool) -> Unit {
     let foreign_ids: HashSet<u64> = linked.iter().map(|summary| summary.id).collect();
     let foreign: HashMap<&str, bool> = separable_functions(linked.into_iter()).map(|function| (function.name.as_str(), function.has_lines)).collect();
     let own: Vec<&Found> = found.iter().filter(|(_, summary)| !foreign_ids.contains(&summary.id)).collect();
@@ -84,14 +107,15 @@ fn attribute(unit: &Unit, found: &[Found], linked: Vec<&Summary>, is_output: &im
         let is_own = |function: &&Function| !is_link || foreign.get(function.name.as_str()).is_none_or(|had_lines| *had_lines && !function.has_lines);
         let mut piece = piece(summary, &summary.functions.iter().filter(is_own).collect::<Vec<_>>())?;
         piece.checked_in = !is_output(file);
-        if piece.checked_in || (piece.source.is_none() && Some(*file) != unit.artifact.as_deref()) {
+        if piece.checked_in || (piece.source.is_none() && Some(file) != unit.artifact.as_ref()) {
             piece.source = Some(text::lossy(file));
         }
         Some(piece)
     });
-    let unknown = unit.doubt_if_empty.clone().filter(|_| own.is_empty());
+    let unknown = unit.doubt_if_empty.clone().filter(|_| own.is_empty() && !links_prebuilt_code);
     let device_link = link.map(|link| link.archs.clone());
-    Unit { pieces: pieces.collect(), evidence: Evidence::Artifact, device_link, unknown, ..unit.clone() }
+    let artifact = unit.artifact.clone().or_else(|| own.first().map(|(file, _)| file.clone()));
+    Unit { pieces: pieces.collect(), evidence: Evidence::Artifact, device_link, unknown, artifact, ..unit.clone() }
 }
 
 fn separable_functions<'a>(summaries: impl Iterator<Item = &'a Summary>) -> impl Iterator<Item = &'a Function> {

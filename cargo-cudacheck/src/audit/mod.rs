@@ -3,6 +3,7 @@
 mod architectures;
 mod artifacts;
 mod files;
+mod libraries;
 mod targets;
 mod verify;
 
@@ -16,13 +17,16 @@ use crate::text;
 
 pub use artifacts::read_artifacts;
 pub use files::{describe_files, is_vendor_library, prebuilt};
+pub use libraries::{Libraries, find_library};
 pub use targets::{Target, targets};
-pub use verify::{recall, settle, shortfall};
+pub use verify::{in_need, recall, settle, shortfall};
 
 /// What the code has to run on.
 #[derive(Clone, Debug, Default)]
 pub struct Hardware {
     pub gpus: Vec<Arch>,
+    /// Those that are in this machine.
+    pub present: Vec<Arch>,
     /// The newest CUDA version that the driver supports.
     pub driver: Option<(u32, u32)>,
 }
@@ -42,7 +46,8 @@ pub fn audit(project: &Project, hardware: &Hardware) -> Vec<Diagnostic> {
 fn complaints(project: &Project, hardware: &Hardware) -> Vec<Complaint> {
     let mut all = Vec::new();
     for (index, unit) in project.units.iter().enumerate() {
-        let unknown = unit.unknown.as_ref().map(|why| {
+        let at_run_time = "it compiles kernels through NVRTC when it runs; `test`, `run` and `exec` give those line info";
+        let unknown = unit.unknown.as_deref().or(unit.compiles_at_run_time.then_some(at_run_time)).map(|why| {
             let message = format!("`{}` was not checked: {why}", unit.name);
             let diagnostic = Diagnostic::warning(Code::LineInfoUnknown, message);
             Complaint { unit: index, diagnostic: diagnostic.help("`--allow-unknown` accepts this, and so does `exempt` in cudacheck.toml"), curable: false }

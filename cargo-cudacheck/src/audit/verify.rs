@@ -2,12 +2,13 @@
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 
+use super::artifacts::files_of;
 use super::{Hardware, attach, complaints};
 use crate::arch::{Arch, ArchSet};
 use crate::device_code::{self, Depth};
 use crate::diagnostic::{Code, Diagnostic, Severity};
 use crate::nvcc::{self, Gencode, Output, Record};
-use crate::project::{LineInfo, Piece, Project, Unit};
+use crate::project::{LineInfo, Origin, Piece, Project, Unit};
 use crate::text;
 
 /// The flags behind a piece. Where only its images are known, each is taken to come from its own architecture.
@@ -28,6 +29,16 @@ pub(super) fn added_images(own: &Unit, rebuilt: &Unit, gpus: &[Arch]) -> BTreeSe
     added.map(|(gpu, piece)| nvcc::image_for(&codes(piece), gpu)).collect()
 }
 
+/// The names of the units that a rebuild might improve.
+pub fn in_need(project: &Project, hardware: &Hardware, device_debug: bool) -> BTreeSet<String> {
+    let curable: BTreeSet<usize> = complaints(project, hardware).iter().filter(|complaint| complaint.curable).map(|complaint| complaint.unit).collect();
+    let is_needy = |(index, unit): &(usize, &Unit)| {
+        let may_gain = unit.unknown.is_some() || (device_debug && !unit.pieces.is_empty());
+        curable.contains(index) || (may_gain && unit.origin == Origin::Built && !unit.exempt)
+    };
+    project.units.iter().enumerate().filter(is_needy).map(|(_, unit)| unit.name.clone()).collect()
+}
+
 /// Fills in the units that flags could not settle, from what the stand-in saw while they were rebuilt.
 pub fn recall(own: &mut Project, rebuilt: &Project, records: impl FnOnce() -> Vec<Record>) {
     if own.units.iter().all(|unit| unit.unknown.is_none()) {
@@ -38,7 +49,7 @@ pub fn recall(own: &mut Project, rebuilt: &Project, records: impl FnOnce() -> Ve
     let positions: HashMap<_, _> = rebuilt.units.iter().enumerate().map(|(index, unit)| (unit.key(), index)).collect();
     for unit in own.units.iter_mut().filter(|unit| unit.unknown.is_some()) {
         let Some(&index) = positions.get(&unit.key()) else { continue };
-        let held = |index: usize| rebuilt.units[index].files.iter().flat_map(|file| ids(file)).collect::<HashSet<u64>>();
+        let held = |index: usize| files_of(&rebuilt.units[index]).iter().flat_map(|file| ids(file)).collect::<HashSet<u64>>();
         let linked: HashSet<u64> = rebuilt.closure(index).into_iter().skip(1).flat_map(held).collect();
         let own_ids = &held(index) - &linked;
         let seen = records.iter().filter(|(ids, _)| !ids.is_disjoint(&own_ids)).map(|(_, record)| Piece {
@@ -50,6 +61,10 @@ pub fn recall(own: &mut Project, rebuilt: &Project, records: impl FnOnce() -> Ve
             ..Piece::default()
         });
         (unit.pieces, unit.unknown) = (seen.filter(|piece| !piece.archs.is_empty()).collect(), None);
+        // What went around the stand-in was built as the user builds it.
+        if unit.pieces.is_empty() {
+            unit.pieces = rebuilt.units[index].pieces.clone();
+        }
     }
 }
 
@@ -78,6 +93,10 @@ pub fn settle(own: &Project, rebuilt: &Project, hardware: &Hardware) -> Vec<Diag
     let still: BTreeSet<_> = remaining.iter().map(|complaint| (rebuilt.units[complaint.unit].key(), complaint.diagnostic.code)).collect();
     for complaint in &mut remaining {
         let diagnostic = &mut complaint.diagnostic;
+        let unit = &rebuilt.units[complaint.unit];
+        if diagnostic.code == Code::LineInfoUnknown && unit.unknown.is_none() {
+            *diagnostic = Diagnostic::note(diagnostic.code, format!("`{}` compiles kernels through NVRTC; they get line info when it runs", unit.name));
+        }
         // With no GPU in view there is no architecture to inject.
         if complaint.curable && (diagnostic.code == Code::MissingLineInfo || !hardware.gpus.is_empty()) {
             diagnostic.code = Code::InjectionFailed;

@@ -10,6 +10,7 @@ mod needed;
 mod ptx;
 
 use std::borrow::Cow;
+use std::collections::BTreeSet;
 use std::fs::File;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::Path;
@@ -22,7 +23,7 @@ use crate::os;
 
 pub use cubin::{Cubin, Symbol};
 pub use line_table::{LineTable, SourceLine};
-pub use needed::{Libraries, libraries};
+pub use needed::{Libraries, libraries, libraries_with};
 
 /// The most that one image may take when unpacked. The largest in cuBLASLt 12.9 is about 30 times smaller.
 pub const MAX_IMAGE_SIZE: u64 = 1 << 30;
@@ -161,6 +162,19 @@ pub fn with_file<T>(path: &Path, read: impl FnOnce(&[u8]) -> Result<T>) -> Resul
         read(&os::map(&File::open(path)?)?)
     };
     attempt().with_context(|| format!("cannot read {}", path.display()))
+}
+
+/// The source files that the line info in a file names.
+pub fn source_files(path: &Path) -> Result<BTreeSet<String>> {
+    let named_in = |image: &Image| match image.kind {
+        Kind::Cubin => Ok(Cubin::parse(&image.unpack()?)?.line_table()?.files),
+        Kind::Ptx => Ok(ptx::files(&image.unpack()?)),
+        Kind::LtoIr => anyhow::Ok(Vec::new()),
+    };
+    with_file(path, |data| {
+        let images: Vec<Image> = bundles(data, Depth::Embedded)?.into_iter().flatten().flat_map(|bundle| bundle.images).collect();
+        Ok(images.par_iter().map(named_in).collect::<Result<Vec<_>>>()?.into_iter().flatten().collect())
+    })
 }
 
 /// [`summarize`] for a file. The members of a thin archive are read from beside it.

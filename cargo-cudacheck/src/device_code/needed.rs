@@ -63,9 +63,13 @@ fn needs(path: &Path) -> Result<Needs> {
 
 /// All that `file` loads, directly or not, in the loader's order.
 pub fn libraries(file: &Path) -> Result<Libraries> {
+    libraries_with(file, &std::env::var_os(os::LIBRARY_PATH_VARIABLE).unwrap_or_default())
+}
+
+/// The same, with this value for `LD_LIBRARY_PATH`.
+pub fn libraries_with(file: &Path, variable: &std::ffi::OsStr) -> Result<Libraries> {
     static SYSTEM: LazyLock<Vec<PathBuf>> = LazyLock::new(os::system_library_dirs);
-    let variable = std::env::var_os(os::LIBRARY_PATH_VARIABLE).unwrap_or_default();
-    let from_variable: Vec<PathBuf> = std::env::split_paths(&variable).filter(|dir| !dir.as_os_str().is_empty()).collect();
+    let from_variable: Vec<PathBuf> = std::env::split_paths(variable).filter(|dir| !dir.as_os_str().is_empty()).collect();
     let mut libraries = Libraries::default();
     let mut seen = BTreeSet::new();
     // `DT_RPATH` is inherited from each loader, and ignored by a file that has `DT_RUNPATH`.

@@ -43,6 +43,12 @@ fn tokens(mut text: &[u8]) -> impl Iterator<Item = &[u8]> {
     })
 }
 
+/// The names in its `.file` directives.
+pub fn files(text: &[u8]) -> Vec<String> {
+    let text = String::from_utf8_lossy(text);
+    crate::text::pattern!(r#"\.file\s+\d+\s+"([^"]*)""#).captures_iter(&text).map(|found| found[1].to_owned()).collect()
+}
+
 pub fn functions(text: &[u8]) -> Result<Vec<Function>> {
     let header = HEADER.captures(text);
     ensure!(header.is_some(), "its PTX has no `.version` and `.target`");

@@ -80,8 +80,9 @@ pub fn read(input: impl Read) -> io::Result<Log> {
     Ok(log)
 }
 
-fn tagged(session: Session, tag: &[u8]) -> Session {
-    Session { tag: String::from_utf8_lossy(tag).trim_end_matches(':').to_owned(), ..session }
+fn tagged(mut session: Session, tag: &[u8]) -> Session {
+    session.tag = String::from_utf8_lossy(tag).trim_end_matches(':').to_owned();
+    session
 }
 
 fn assertion(line: &str) -> Option<Assertion> {

@@ -129,6 +129,12 @@ impl Session {
         self.has(&Event::NoCudaCall) && !self.has(&Event::NoExitCode)
     }
 
+    /// The program or the sanitizer itself was refused GPU memory.
+    pub fn ran_out_of_memory(&self) -> bool {
+        let is_starved = |event: &Event| matches!(event, Event::Trouble(words) if pattern!(r"(?i)allocat|out of memory").is_match(words));
+        self.events.iter().any(is_starved) || self.groups.iter().any(|group| group.record.api.as_ref().is_some_and(|api| api.code == 2))
+    }
+
     /// Why the log is no proof that all was checked. `None` only if it is.
     pub fn obstacle(&self) -> Option<Diagnostic> {
         let failed = |codes: &[u32]| self.groups.iter().filter_map(|group| group.record.api.as_ref()).any(|api| codes.contains(&api.code));

@@ -45,8 +45,7 @@ pub struct Mirror {
 impl Mirror {
     pub fn create(work: &Path, compiler: &Compiler, injection: &Injection) -> Result<Self> {
         let root = compiler.root();
-        let modified = fs::metadata(&compiler.path).and_then(|file| file.modified()).ok();
-        let identity = format!("{injection:?} {:?} {root:?} {modified:?}", compiler.path);
+        let identity = format!("{injection:?} {root:?} {}", work_dir::stamp(&compiler.path));
         let id = text::digest([identity.as_str(), env!("CARGO_PKG_VERSION")]);
         let name = if compiler.dialect == Dialect::Nvcc { "nvcc".to_owned() } else { text::file_name(&compiler.path) };
         let mirror = Self { dir: work.join(format!("toolkit-{id}")), id, name };

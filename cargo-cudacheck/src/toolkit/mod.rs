@@ -4,7 +4,9 @@ pub mod cures;
 mod discover;
 pub mod driver;
 mod sanitizer;
+mod tool;
 
 pub use discover::{Candidate, Search};
-pub use driver::{Driver, Gpu};
+pub use driver::Driver;
 pub use sanitizer::Sanitizer;
+pub use tool::Tool;

@@ -73,8 +73,7 @@ impl Sanitizer {
             bail!(Diagnostic::error(Code::SanitizerIncomplete, message).help(cures::INSTALL_SANITIZER));
         }
         let pieces: Vec<PathBuf> = wanted.iter().chain(OPTIONAL.iter().take(wanted.len())).filter_map(|name| locate(name)).collect();
-        let stamp = |file: &PathBuf| format!("{file:?} {:?}", fs::metadata(file).ok().map(|file| (file.len(), file.modified().ok())));
-        let identity = text::digest(pieces.iter().chain([&binary]).map(stamp));
+        let identity = text::digest(pieces.iter().chain([&binary]).map(|file| work_dir::stamp(file)));
         let repaired = pieces.iter().any(|piece| piece.parent() != binary.parent());
         let program = if repaired { stage(&binary, &pieces, &work.join(format!("sanitizer-{identity}")))? } else { binary };
 

@@ -1,0 +1,109 @@
+//! Inject, rebuild, verify. An injection counts only once the built files show it.
+
+use std::collections::BTreeSet;
+use std::path::Path;
+
+use anyhow::{Result, bail};
+
+use crate::audit::{self, Hardware, Target};
+use crate::build_system::{BuildSystem, Built, Plan};
+use crate::diagnostic::{Code, Diagnostic};
+use crate::nvcc::{Compiler, Dialect, Injection, Mirror};
+use crate::project::Project;
+use crate::toolkit::cures;
+use crate::{text, ui};
+
+pub struct Request<'a> {
+    pub hardware: &'a Hardware,
+    pub device_debug: bool,
+    /// Compile only the images that the GPUs would load.
+    pub narrow: bool,
+    pub work: &'a Path,
+}
+
+pub struct Verified {
+    pub built: Built,
+    pub targets: Vec<Target>,
+    pub diagnostics: Vec<Diagnostic>,
+}
+
+fn has_failed<T>(result: &Result<T>) -> bool {
+    result.as_ref().is_err_and(|error| error.downcast_ref::<Diagnostic>().is_some_and(|failure| failure.code == Code::BuildFailed))
+}
+
+fn as_it_is(built: Built, hardware: &Hardware) -> Verified {
+    let diagnostics = audit::settle(&built.project, &built.project, hardware);
+    Verified { targets: audit::targets(&built.project, None), diagnostics, built }
+}
+
+pub fn verified(system: &dyn BuildSystem, mut own: Project, request: &Request) -> Result<Verified> {
+    let Request { hardware, device_debug, .. } = *request;
+    let passes = |project: &Project| audit::in_need(project, hardware, device_debug).is_empty();
+    if let Some(built) = system.users_build(&own, &passes)? {
+        ui::status("Using", "your build, which is up to date and needs no change");
+        return Ok(as_it_is(built, hardware));
+    }
+    let faulty = audit::in_need(&own, hardware, device_debug);
+    let Some(compiler) = system.compiler() else {
+        let built = system.rebuild(None)?;
+        let mut diagnostics = audit::audit(&built.project, hardware);
+        if !passes(&built.project) {
+            diagnostics.push(Diagnostic::error(Code::NvccNotFound, "nvcc was not found, so nothing could be injected").help(cures::INSTALL_NVCC));
+        }
+        return Ok(Verified { targets: audit::targets(&built.project, None), diagnostics, built });
+    };
+
+    let (mut injection, mut diagnostics) = injection_for(&compiler, request)?;
+    let attempt = |injection: &Injection, appended: BTreeSet<String>| -> Result<(Built, Mirror)> {
+        let mirror = Mirror::create(request.work, &compiler, injection)?;
+        Ok((system.rebuild(Some(&Plan { compiler: &compiler, mirror: &mirror, injection, faulty: &faulty, appended }))?, mirror))
+    };
+    let gpus = if hardware.gpus.is_empty() { String::new() } else { format!(" for {}", text::listed(&hardware.gpus, 8)) };
+    ui::status("Rebuilding", format!("with {}{gpus}", if device_debug { "-G" } else { "line info" }));
+    let mut first = attempt(&injection, BTreeSet::new());
+    if has_failed(&first) && injection.narrow {
+        // Thrust's namespace holds the list of architectures, so a shorter list may not link with a prebuilt object.
+        ui::status("Rebuilding", "with all of the project's architectures, since the narrowed build failed");
+        injection.narrow = false;
+        first = attempt(&injection, BTreeSet::new());
+    }
+    let (mut built, mirror) = first?;
+    audit::recall(&mut own, &built.project, || mirror.records());
+
+    let appended = audit::shortfall(&built.project, hardware, device_debug);
+    if !appended.is_empty() && compiler.dialect == Dialect::Nvcc {
+        ui::status("Rebuilding", "with NVCC_APPEND_FLAGS, since a part of the build went around the injected compiler");
+        let second = attempt(&injection, appended);
+        // If the flags break the build, what the first one left is reported as not injected.
+        if !has_failed(&second) {
+            built = second?.0;
+        }
+    }
+    diagnostics.extend(audit::settle(&own, &built.project, hardware));
+    let targets = audit::targets(&built.project, Some((&own, &injection)));
+    ui::status("Verified", format!("the built files of {}", text::counted(targets.len(), "target")));
+    Ok(Verified { built, targets, diagnostics })
+}
+
+fn injection_for(compiler: &Compiler, request: &Request) -> Result<(Injection, Vec<Diagnostic>)> {
+    let gpus = &request.hardware.gpus;
+    let mut injection = Injection { device_debug: request.device_debug, narrow: request.narrow && !gpus.is_empty(), ..Injection::default() };
+    let known = if gpus.is_empty() { Vec::new() } else { compiler.architectures() };
+    let mut warnings = Vec::new();
+    for gpu in gpus {
+        if known.is_empty() || known.iter().any(|arch| arch.number == gpu.number) {
+            injection.gpus.push(*gpu);
+            continue;
+        }
+        let version = compiler.version().map(|(major, minor)| format!(" {major}.{minor}")).unwrap_or_default();
+        let message = format!("nvcc{version} cannot compile for {gpu}; it has {}", text::listed(&known, 30));
+        let lacking = Diagnostic::error(Code::ArchNotSupported, message).help("check `--arch`, or name a toolkit that has it with `--cuda-home`");
+        // A GPU that is present and newer than the toolkit still runs its PTX.
+        if !request.hardware.present.contains(gpu) || known.last().is_some_and(|newest| newest > gpu) {
+            bail!(lacking);
+        }
+        injection.ptx_gpus.push(*gpu);
+        warnings.push(Diagnostic::warning(lacking.code, lacking.message + ". The driver will compile PTX").help(lacking.help));
+    }
+    Ok((injection, warnings))
+}

@@ -1,0 +1,2 @@
+add_library(fluxes STATIC fluxes.cu)
+target_include_directories(fluxes PUBLIC .)

@@ -1,0 +1,14 @@
+"""Installs packages from conda-forge: conda_install.py PREFIX PACKAGE..."""
+
+import asyncio
+import sys
+
+from rattler import VirtualPackage, install, solve
+
+
+async def main(prefix: str, packages: list[str]) -> None:
+    records = await solve(["conda-forge"], packages, virtual_packages=VirtualPackage.detect())
+    await install(records, prefix, show_progress=False)
+
+
+asyncio.run(main(sys.argv[1], sys.argv[2:]))
