@@ -1,1 +1,27 @@
-fn main(){}
+//! Every test that needs no GPU. `cargo xtask test` installs the tools that they use.
+
+#[path = "../support/mod.rs"]
+mod support;
+
+mod kit;
+mod oracle;
+
+mod adoption;
+mod archives;
+mod bad_input;
+mod cargo_projects;
+mod cargo_tests;
+mod cmake_hidden_flags;
+mod cmake_module;
+mod cmake_projects;
+mod cmake_rebuild;
+mod command_line;
+mod ctest;
+mod device_code;
+mod explain;
+mod install;
+mod machine;
+mod nvcc_commands;
+mod offsets;
+mod reports;
+mod runs;

@@ -66,3 +66,17 @@ pub fn fresh(path: PathBuf) -> Result<PathBuf> {
     std::fs::create_dir_all(&path)?;
     Ok(path)
 }
+
+/// Builds the integration test of this name, and tells where it is.
+pub fn test_program(name: &str) -> Result<PathBuf> {
+    let messages = read(cargo().args(["test", "--locked", "--no-run", "--message-format=json", "--test", name]))?;
+    let mut artifacts = messages.lines().filter_map(|line| serde_json::from_str::<serde_json::Value>(line).ok());
+    let program = artifacts.find_map(|artifact| artifact["executable"].as_str().filter(|_| artifact["target"]["name"] == name).map(PathBuf::from));
+    program.context("Cargo built no test")
+}
+
+/// Writes a file, with the folders above it.
+pub fn write(path: impl AsRef<Path>, content: impl AsRef<[u8]>) -> Result<()> {
+    std::fs::create_dir_all(path.as_ref().with_file_name(""))?;
+    std::fs::write(&path, content).with_context(|| format!("cannot write {}", path.as_ref().display()))
+}

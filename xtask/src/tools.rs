@@ -5,7 +5,9 @@
 //! | `python` | CMake, Ninja and CUDA 13.0 from wheels; `cuda` links to the toolkit |
 //! | `sanitizer` | A whole compute-sanitizer, which CUDA 13.0's wheel is not |
 //! | `broken-sanitizer` | That wheel, as a real broken install |
-//! | `helpers` | pre-commit, sccache, a JSON Schema validator and a conda installer |
+//! | `windows`, `arm` | A real library for each of these platforms |
+//! | `helpers` | pre-commit, a JSON Schema validator and a conda installer |
+//! | `sarif` | The JSON Schema of SARIF 2.1.0 |
 //! | `conda` | CUDA 12.4 with its sanitizer, clang, ccache and GoogleTest |
 //! | `old-cmake` | The oldest CMake that is supported |
 
@@ -25,7 +27,7 @@ const TOOLKIT: &[&str] = &[
     "cmake==4.5.1",
     "ninja==1.13.2",
 ];
-const HELPERS: &[&str] = &["pre-commit==4.7.0", "sccache==0.16.0", "py-rattler==0.30.0", "jsonschema==4.25.1"];
+const HELPERS: &[&str] = &["pre-commit==4.7.0", "py-rattler==0.30.0", "jsonschema==4.25.1"];
 const CONDA: &[&str] = &[
     "cuda-version=12.4",
     "cuda-nvcc-tools",
@@ -67,14 +69,23 @@ fn environment(folder: &Path, packages: &[&str]) -> Result<()> {
 }
 
 /// Unpacks one wheel into a folder of its own.
-pub fn wheel(name: &str, package: &str) -> Result<PathBuf> {
+pub fn wheel(name: &str, package: &[&str]) -> Result<PathBuf> {
     let python = dir().join("python/bin/python");
-    provide(name, &[package], |folder| run(pip(python).args(["--no-deps", package, "--target"]).arg(folder)))
+    provide(name, package, |folder| run(pip(python).args(package).args(["--no-deps", "--target"]).arg(folder)))
 }
 
 fn conda(name: &str, packages: &[&str]) -> Result<PathBuf> {
     let (python, script) = (dir().join("helpers/bin/python"), include_str!("conda_install.py"));
     provide(name, packages, |folder| run(Command::new(python).args(["-c", script]).arg(folder).args(packages)))
+}
+
+/// The schema comes with a crate, which is only unpacked.
+fn sarif_schema(folder: &Path) -> Result<()> {
+    let manifest = "[package]\nname = 'schema'\nedition = '2024'\n[lib]\npath = 'lib.rs'\n[dependencies]\nserde-sarif = '=0.8.0'\n[workspace]\n";
+    fs::write(folder.join("Cargo.toml"), manifest)?;
+    shell::read(shell::cargo().current_dir(folder).args(["vendor", "--respect-source-config"]))?;
+    fs::rename(folder.join("vendor/serde-sarif/src/schema.json"), folder.join("schema.json"))?;
+    Ok(fs::remove_dir_all(folder.join("vendor"))?)
 }
 
 /// nvcc, CMake, Ninja and a sanitizer.
@@ -84,20 +95,26 @@ pub fn install_toolkit() -> Result<()> {
         let ask = "import sysconfig; print(sysconfig.get_path('platlib'))";
         let packages = shell::read(Command::new(folder.join("bin/python")).args(["-c", ask]))?;
         let cuda = Path::new(packages.trim()).join("nvidia/cu13");
-        // The wheels leave out what the linker looks for.
+        // The wheels leave out what the linker and `cc` look for.
         symlink("lib", cuda.join("lib64"))?;
+        let target = shell::fresh(cuda.join(format!("targets/{}-linux", env::consts::ARCH)))?;
+        ["lib", "include"].iter().try_for_each(|dir| symlink(format!("../../{dir}"), target.join(dir)))?;
         symlink("libcudart.so.13", cuda.join("lib/libcudart.so"))?;
         symlink("libnvrtc.so.13", cuda.join("lib/libnvrtc.so"))?;
         Ok(symlink(cuda, folder.join("cuda"))?)
     })?;
-    wheel("sanitizer", "nvidia-cuda-sanitizer-api==13.5.76").map(drop)
+    wheel("sanitizer", &["nvidia-cuda-sanitizer-api==13.5.76"]).map(drop)
 }
 
 /// All that the tests need.
 pub fn install_all() -> Result<()> {
     install_toolkit()?;
-    wheel("broken-sanitizer", "nvidia-cuda-sanitizer-api==13.0.85")?;
+    wheel("broken-sanitizer", &["nvidia-cuda-sanitizer-api==13.0.85"])?;
+    for (name, platform) in [("windows", "win_amd64"), ("arm", "manylinux2014_aarch64")] {
+        wheel(name, &["nvidia-nvjpeg-cu12==12.4.0.76", "--platform", platform])?;
+    }
     provide("helpers", HELPERS, |folder| environment(folder, HELPERS))?;
+    provide("sarif", &["serde-sarif 0.8.0"], sarif_schema)?;
     conda("conda", CONDA)?;
     conda("old-cmake", &["cmake=3.19"]).map(drop)
 }

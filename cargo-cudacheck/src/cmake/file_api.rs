@@ -103,7 +103,8 @@ struct BacktraceGraph {
 #[derive(Deserialize)]
 struct Node {
     file: usize,
-    line: Option<u32>,
+    /// A deferred call has -1.
+    line: Option<i64>,
     command: Option<usize>,
     parent: Option<usize>,
 }
@@ -131,7 +132,7 @@ impl Target {
     pub fn site(&self, backtrace: Option<usize>, source: &Path) -> Option<(PathBuf, u32)> {
         let graph = &self.backtrace_graph;
         let nodes = std::iter::successors(graph.nodes.get(backtrace?), |node| graph.nodes.get(node.parent?)).take(graph.nodes.len());
-        let places: Vec<(&PathBuf, u32)> = nodes.filter_map(|node| Some((graph.files.get(node.file)?, node.line?))).collect();
+        let places: Vec<(&PathBuf, u32)> = nodes.filter_map(|node| Some((graph.files.get(node.file)?, u32::try_from(node.line?).ok()?))).collect();
         let (file, line) = places.iter().find(|(file, _)| file.ends_with("CMakeLists.txt")).or(places.first())?;
         Some((text::normalize(&source.join(file)), *line))
     }

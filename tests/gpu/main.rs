@@ -1,0 +1,13 @@
+//! The tests that need a GPU, with the real sanitizer. `cargo xtask gpu-pack` packs them for a machine without Rust.
+
+#[path = "../support/mod.rs"]
+mod support;
+
+mod examples;
+mod installs;
+mod python;
+mod zoo;
+
+fn sandbox() -> support::Sandbox {
+    support::Sandbox::with_env(Vec::new())
+}

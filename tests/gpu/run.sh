@@ -1,0 +1,18 @@
+#!/bin/sh
+# Runs the GPU tests, on a machine with CUDA, CMake, mpirun, and Python with PyTorch and CuPy. It needs no Rust.
+# Arguments pick tests by name. `run.sh bench` runs the benchmarks that need a GPU instead.
+set -u
+CUDACHECK_PACK=$(cd "$(dirname "$0")" && pwd)
+export CUDACHECK_PACK PATH="$PATH:/usr/local/cuda/bin"
+chmod +x "$CUDACHECK_PACK"/cargo-cudacheck "$CUDACHECK_PACK"/gpu-tests "$CUDACHECK_PACK"/xtask
+if [ "${1-}" = bench ]; then
+    exec "$CUDACHECK_PACK/xtask" bench-gpu "$CUDACHECK_PACK"
+fi
+log=$(mktemp)
+trap 'rm "$log"' EXIT
+{
+    "$CUDACHECK_PACK/gpu-tests" --test-threads=4 --skip alone_ "$@"
+    [ $# -gt 0 ] || "$CUDACHECK_PACK/gpu-tests" alone_
+} 2>&1 | tee "$log"
+awk -v runs=$(($# ? 1 : 2)) '/^test result/ { passed += $4; failed += $6; runs-- }
+    END { print passed + 0 " passed, " failed + 0 " failed"; exit failed || runs || !passed }' "$log"

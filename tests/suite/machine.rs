@@ -1,0 +1,101 @@
+//! Discovery, repair and proof of the sanitizer: no broken machine gives exit 0, and each is given its cause.
+
+use crate::kit::{bare, tool, whole_sanitizer, with_stand_ins};
+use crate::support::Sandbox;
+
+/// Every command that runs a program exits 3, and says this.
+#[track_caller]
+fn assert_refused(sandbox: &Sandbox, options: &str, code: &str, words: &str) {
+    sandbox.cmake("C", "add_executable(app app.c)\nadd_test(NAME app COMMAND app)").write("app.c", "int main() {}");
+    for command in ["doctor", "test", "run", "exec"] {
+        let program = if command == "exec" { "-- true" } else { "" };
+        sandbox.json(&format!("{command} {options} {program}")).exits(3).names(code).says(words);
+    }
+}
+
+#[test]
+fn real_sanitizers_without_a_gpu() {
+    let sandbox = bare();
+    let has_driver = sandbox.sh("ldconfig -p | grep libcuda.so.1").code == 0;
+    for (sanitizer, version) in [(whole_sanitizer().join("compute-sanitizer"), "2026."), (tool("conda/bin/compute-sanitizer"), "2024.1")] {
+        assert_refused(&sandbox, &format!("--sanitizer {}", sanitizer.display()), if has_driver { "no-gpu" } else { "no-driver" }, version);
+    }
+}
+
+#[test]
+fn a_real_sanitizer_is_not_fooled_by_the_stand_in_driver() {
+    with_stand_ins().json(&format!("exec --sanitizer {}/compute-sanitizer true", whole_sanitizer().display())).exits(3).names("sanitizer-unproven");
+}
+
+#[test]
+fn sanitizers_that_misbehave() {
+    let faults = [
+        ("blind", "sanitizer-unproven", "did not report a planted bug"),
+        ("silent", "sanitizer-incomplete", "wrote no log"),
+        ("crash", "sanitizer-unproven", "crashed"),
+        ("unsupported", "device-not-supported", "`debug` group"),
+    ];
+    for (fault, code, words) in faults {
+        let mut sandbox = with_stand_ins();
+        sandbox.set("STAND_IN_FAULT", fault);
+        assert_refused(&sandbox, "--sanitizer compute-sanitizer", code, words);
+    }
+    let sandbox = bare();
+    let scripts = [("echo '========= ERROR SUMMARY: 0 errors'", "does not answer `--help`"), ("true", "does not answer `--help`"), ("kill -SEGV $$", "SIGSEGV")];
+    for (script, words) in scripts {
+        assert_refused(sandbox.write("fake", format!("#!/bin/sh\n{script}\n")), "--sanitizer ./fake", "sanitizer-incomplete", words);
+    }
+}
+
+#[test]
+fn a_sanitizer_that_hangs() {
+    let mut sandbox = with_stand_ins();
+    sandbox.set("STAND_IN_FAULT", "hang");
+    sandbox.write("fake", "#!/bin/sh\nsleep 600\n");
+    std::thread::scope(|scope| {
+        scope.spawn(|| sandbox.json("exec --sanitizer ./fake --work-dir other true").exits(3).says("hangs when asked"));
+        sandbox.json("exec --sanitizer compute-sanitizer --timeout 1 true").exits(3).names("sanitizer-unproven").says("hangs");
+    });
+}
+
+#[test]
+fn the_proof_is_kept_until_something_changes() {
+    let mut sandbox = with_stand_ins();
+    let proves = |sandbox: &Sandbox| sandbox.json("exec did clean").exits(0).stderr.contains("Proving");
+    assert_eq!([proves(&sandbox), proves(&sandbox)], [true, false]);
+    sandbox.set("STAND_IN_DRIVER", "13010");
+    assert!(proves(&sandbox));
+    assert!(proves(sandbox.edit("../bin/compute-sanitizer", "exec", "exec ")));
+    sandbox.ok("cargo-cudacheck doctor").says("13.0").says("Stand-in GPU (sm_90)").says("a planted bug was caught");
+    sandbox.set("STAND_IN_GPUS", "0");
+    sandbox.json("doctor").exits(3).names("no-gpu");
+}
+
+#[test]
+fn a_broken_install_is_named_and_passed_over() {
+    let broken = tool("broken-sanitizer/nvidia/cu13");
+    let mut sandbox = with_stand_ins();
+    sandbox.json(&format!("doctor --cuda-home {}", broken.display())).exits(3).names("sanitizer-incomplete").says("TreeLauncherSubreaper").says("pip install");
+    sandbox.json("doctor --cuda-home .").exits(3).names("sanitizer-not-found");
+    sandbox.set("CUDA_HOME", broken);
+    sandbox.json("exec did clean").exits(0).says("was taken, since one that would come first does not work");
+}
+
+#[test]
+fn a_split_install_is_staged() {
+    let sandbox = bare();
+    let layout = "mkdir -p usr/bin usr/lib/nvidia-cuda-toolkit/compute-sanitizer && cp $0/compute-sanitizer usr/bin && ln -s $0/lib*.so $0/TreeLauncher* usr/lib/nvidia-cuda-toolkit/compute-sanitizer";
+    sandbox.ok(&format!("bash -c '{layout}' {}", whole_sanitizer().display()));
+    sandbox.json("doctor --cuda-home usr --work-dir work").says("a working copy was staged");
+    sandbox.sh("usr/bin/compute-sanitizer touch ran; test -e ran").exits(1);
+    sandbox.ok("work/sanitizer-*/compute-sanitizer touch ran; test -e ran");
+}
+
+#[test]
+fn toolkits_are_found_in_conda_and_in_wheels() {
+    let places = [("CONDA_PREFIX", "conda", "12.4"), ("VIRTUAL_ENV", "python", "13.0"), ("CUDA_PATH", "python/cuda", "13.0")];
+    for (variable, place, version) in places {
+        let outcome = bare().sh(&format!("{variable}={} cargo-cudacheck doctor", tool(place).display()));
+        outcome.says(&format!("{version}, {}", tool(place).display()));
+    }
+}

@@ -1,0 +1,41 @@
+//! A folder that runs the GPU tests and benchmarks on a machine with CUDA and CMake but no Rust.
+
+use std::fs;
+use std::path::Path;
+use std::process::Command;
+
+use anyhow::{Context, Result, ensure};
+
+use crate::{bench, shell, tools};
+
+const MAX_SIZE: u64 = 60 << 20;
+
+pub fn make(arch: &str) -> Result<()> {
+    tools::install_toolkit()?;
+    let (program, pack) = (shell::build_program("release")?, shell::fresh(shell::root().join("gpu-pack"))?);
+    fs::copy(&program, pack.join("cargo-cudacheck"))?;
+    fs::copy(std::env::current_exe()?, pack.join("xtask"))?;
+    fs::copy(shell::root().join("tests/gpu/run.sh"), pack.join("run.sh"))?;
+    fs::copy(shell::test_program("gpu")?, pack.join("gpu-tests"))?;
+    shell::run(Command::new("strip").args(["xtask", "gpu-tests"]).current_dir(&pack))?;
+    for dir in ["examples", "tests/zoo"] {
+        shell::copy_project(dir, &pack.join(dir))?;
+    }
+
+    let (archives, scratch) = (shell::fresh(pack.join("archives"))?, tempfile::tempdir()?);
+    shell::copy_project("examples", scratch.path())?;
+    bench::write_rust_tests(&scratch.path().join("rust-tests"))?;
+    for name in ["cc-dependency", "cudarc-nvrtc", "rust-tests"] {
+        let mut build = Command::new(&program);
+        build.current_dir(scratch.path().join(name)).args(["build", "--arch", arch, "--archive"]).arg(archives.join(format!("{name}.tar.zst")));
+        shell::run(tools::with_toolkit(&mut build)?.env_remove("CARGO_TARGET_DIR")).with_context(|| format!("cannot archive {name}"))?;
+    }
+    let size = size_of(&pack);
+    ensure!(size < MAX_SIZE, "the pack has {size} bytes, and must stay under {MAX_SIZE}");
+    println!("{} ({} MiB): copy it to a machine with a GPU, and start run.sh", pack.display(), size >> 20);
+    Ok(())
+}
+
+fn size_of(dir: &Path) -> u64 {
+    walkdir::WalkDir::new(dir).into_iter().flatten().filter_map(|entry| entry.metadata().ok()).map(|file| file.len()).sum()
+}
