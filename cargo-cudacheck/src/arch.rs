@@ -71,7 +71,9 @@ impl FromStr for Arch {
     type Err = String;
 
     fn from_str(word: &str) -> Result<Self, String> {
-        let shape = text::pattern!(r"(?i)^(?:(?:sm|compute|lto)[_-]?)?([1-9][0-9]?)\.?([0-9])([af])?(?:-real|-virtual|\+ptx)?$");
+        let shape = text::pattern!(
+            r"(?i)^(?:(?:sm|compute|lto)[_-]?)?([1-9][0-9]?)\.?([0-9])([af])?(?:-real|-virtual|\+ptx)?$"
+        );
         let parts = shape.captures(word.trim());
         let number = parts.as_ref().and_then(|parts| format!("{}{}", &parts[1], &parts[2]).parse().ok());
         let (Some(parts), Some(number @ 20..)) = (parts, number) else {
@@ -147,6 +149,12 @@ impl fmt::Display for ArchSet {
         let names = names.chain(self.lto.iter().map(|arch| format!("lto_{}", arch.suffix())));
         formatter.write_str(&text::listed(names, usize::MAX))
     }
+}
+
+/// A device link leaves no PTX of its own, but the program keeps that of the separable objects, and a driver links
+/// them again for a GPU that has no machine code. This is the oldest GPU for which all of them have PTX.
+pub fn relinks_from<'a>(objects: impl IntoIterator<Item = &'a ArchSet>) -> Option<Arch> {
+    objects.into_iter().map(|archs| archs.ptx.first().copied()).collect::<Option<Vec<Arch>>>()?.into_iter().max()
 }
 
 /// The newest PTX ISA version that a driver for this CUDA version compiles.

@@ -17,7 +17,9 @@ use crate::work_dir::WorkDir;
 #[derive(Clone, PartialEq, Eq)]
 pub enum Goal {
     /// Only describe the project. With `compile`, from its built files.
-    Audit { compile: bool },
+    Audit {
+        compile: bool,
+    },
     /// What a plain build makes.
     Build,
     /// That, and the tests.
@@ -80,8 +82,15 @@ impl Context<'_> {
         if let Some(nvcc) = self.search.compilers().into_iter().next().filter(|_| is_wanted).map(|found| found.path) {
             process::prepend_path(&mut env, "PATH", &nvcc.with_file_name(""));
             let root = nvcc.ancestors().nth(2).map(text::lossy);
-            let values = [("CUDA_HOME", root.clone()), ("CUDA_PATH", root), ("CUDACXX", Some(text::lossy(&nvcc))), ("NVCC", Some(text::lossy(&nvcc)))];
-            let free = values.into_iter().filter(|(name, _)| self.search.cuda_home.is_some() || std::env::var_os(name).is_none());
+            let values = [
+                ("CUDA_HOME", root.clone()),
+                ("CUDA_PATH", root),
+                ("CUDACXX", Some(text::lossy(&nvcc))),
+                ("NVCC", Some(text::lossy(&nvcc))),
+            ];
+            let free = values
+                .into_iter()
+                .filter(|(name, _)| self.search.cuda_home.is_some() || std::env::var_os(name).is_none());
             env.extend(free.map(|(name, value)| (name.to_owned(), value)));
         }
         env
@@ -98,14 +107,23 @@ impl Plan<'_> {
 
     pub fn settings(&self) -> Settings {
         let Compiler { path, dialect, .. } = self.compiler;
-        Settings { compiler: path.clone(), dialect: *dialect, injection: self.injection.clone(), packages: None, exempt_dirs: Vec::new() }
+        Settings {
+            compiler: path.clone(),
+            dialect: *dialect,
+            injection: self.injection.clone(),
+            packages: None,
+            exempt_dirs: Vec::new(),
+        }
     }
 
     pub fn redirect(&self, env: &mut Env) {
         self.mirror.redirect(env);
         if !self.appended.is_empty() {
             let users = process::variable(env, nvcc::APPEND_FLAGS).unwrap_or_default();
-            env.insert(nvcc::APPEND_FLAGS.to_owned(), Some(format!("{users} {}", Vec::from_iter(self.appended.clone()).join(" "))));
+            env.insert(
+                nvcc::APPEND_FLAGS.to_owned(),
+                Some(format!("{users} {}", Vec::from_iter(self.appended.clone()).join(" "))),
+            );
             env.insert(nvcc::stand_in::USERS_FLAGS.to_owned(), Some(users));
         }
     }
@@ -120,7 +138,10 @@ pub fn pick_program<'a>(wanted: Option<&str>, names: &[&'a str]) -> Result<&'a s
         (None, _) => bail!("name the executable to run: {all}"),
         (Some(wanted), _) => match names.iter().find(|name| **name == wanted) {
             Some(name) => Ok(name),
-            None => bail!("the project has no executable `{wanted}`{}; it has {all}", text::suggestion(wanted, names.iter().copied())),
+            None => bail!(
+                "the project has no executable `{wanted}`{}; it has {all}",
+                text::suggestion(wanted, names.iter().copied())
+            ),
         },
     }
 }

@@ -28,7 +28,11 @@ impl Edit {
     pub fn diff(&self, root: &Path) -> String {
         let name = text::relative(&self.path, root);
         let before = if self.stored.is_empty() { "/dev/null" } else { &name };
-        similar::TextDiff::from_lines(&self.old, &self.new).unified_diff().context_radius(2).header(before, &name).to_string()
+        similar::TextDiff::from_lines(&self.old, &self.new)
+            .unified_diff()
+            .context_radius(2)
+            .header(before, &name)
+            .to_string()
     }
 
     /// Lines that did not change keep their very bytes.
@@ -36,7 +40,8 @@ impl Edit {
         let kept: Vec<&str> = self.stored.trim_start_matches(MARK).split_inclusive('\n').collect();
         let end = if self.stored.contains("\r\n") { "\r\n" } else { "\n" };
         let mut content = if self.stored.starts_with(MARK) { MARK.to_owned() } else { String::new() };
-        let (old, new): (Vec<&str>, Vec<&str>) = (self.old.split_inclusive('\n').collect(), self.new.split_inclusive('\n').collect());
+        let (old, new): (Vec<&str>, Vec<&str>) =
+            (self.old.split_inclusive('\n').collect(), self.new.split_inclusive('\n').collect());
         for change in similar::capture_diff_slices(similar::Algorithm::Myers, &old, &new) {
             content += &match change.as_tag_tuple() {
                 (similar::DiffTag::Equal, same, _) => kept[same].concat(),

@@ -29,7 +29,10 @@ pub fn read(path: &Path) -> Result<Input> {
         None => log::read(std::io::stdin().lock()),
     };
     let log = log.with_context(|| format!("cannot read {name}"))?;
-    ensure!(!log.sessions.is_empty(), "{name} holds no output of compute-sanitizer or cuda-memcheck, whose lines start with `=========`");
+    ensure!(
+        !log.sessions.is_empty(),
+        "{name} holds no output of compute-sanitizer or cuda-memcheck, whose lines start with `=========`"
+    );
     Ok(Input { path, log })
 }
 
@@ -67,7 +70,13 @@ pub fn results(inputs: &[Input], sources: &Sources, policy: &Policy) -> Results 
                 None => (Status::Clean, None),
             };
             let is_flood = status == Status::Findings && session.has_summary();
-            results.note(obstacle.map(|obstacle| if is_flood && obstacle.code == Code::LogIncomplete { obstacle.severity(Severity::Warning) } else { obstacle }));
+            results.note(obstacle.map(|obstacle| {
+                if is_flood && obstacle.code == Code::LogIncomplete {
+                    obstacle.severity(Severity::Warning)
+                } else {
+                    obstacle
+                }
+            }));
             let log = path.as_ref().and_then(|path| std::path::absolute(path).ok());
             results.runs.push(Run { log, ..Run::new(&name, tool(session), status, reason) });
             all.extend(results);
@@ -78,9 +87,14 @@ pub fn results(inputs: &[Input], sources: &Sources, policy: &Policy) -> Results 
 
 /// Says so if a kernel of a finding had no lines.
 pub fn missing_lines(results: &Results, help: &str) -> Option<Diagnostic> {
-    let unplaced = results.findings.iter().filter(|finding| finding.place.file.is_none() && finding.kind != Kind::Assert);
-    let mut kernels: Vec<String> = unplaced.filter_map(|finding| Some(format!("`{}`", finding.kernel.as_ref()?))).collect();
+    let unplaced =
+        results.findings.iter().filter(|finding| finding.place.file.is_none() && finding.kind != Kind::Assert);
+    let mut kernels: Vec<String> =
+        unplaced.filter_map(|finding| Some(format!("`{}`", finding.kernel.as_ref()?))).collect();
     kernels.dedup();
-    let message = format!("the log has offsets and no source lines for {}: the code was built without `-lineinfo`", text::listed(&kernels, 3));
+    let message = format!(
+        "the log has offsets and no source lines for {}: the code was built without `-lineinfo`",
+        text::listed(&kernels, 3)
+    );
     (!kernels.is_empty()).then(|| Diagnostic::warning(Code::MissingLineInfo, message).help(help))
 }

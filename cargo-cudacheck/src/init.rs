@@ -47,7 +47,8 @@ fn settings(root: &Path, is_cmake: bool, archs: &[Arch]) -> Result<Edit> {
     let mut edit = Edit::open(&root.join(config::FILE_NAME))?;
     let names: Vec<String> = archs.iter().map(Arch::to_string).collect();
     let arch = if names.is_empty() { r#"# arch = ["sm_90"]"#.to_owned() } else { format!("arch = {names:?}") };
-    let system = if is_cmake { "# [cmake]\n# defines = { BUILD_TESTING = true }" } else { "# [cargo]\n# features = [\"cuda\"]" };
+    let system =
+        if is_cmake { "# [cmake]\n# defines = { BUILD_TESTING = true }" } else { "# [cargo]\n# features = [\"cuda\"]" };
     edit.new = format!(
         "# Settings for `cargo cudacheck`. Flags override them.\n\n\
          # The GPUs that this project must run on. Without it, those of the machine are taken.\n{arch}\n\n\
@@ -93,7 +94,8 @@ fn hook(repository: &Path, project: &[String]) -> Result<Edit> {
     if text::pattern!(r#"(?m)^[^#\n]*\bid:\s*["']?cudacheck\b"#).is_match(&edit.old) {
         return Ok(edit);
     }
-    let arguments = if project.is_empty() { String::new() } else { format!("      args: {}\n", serde_json::to_string(project)?) };
+    let arguments =
+        if project.is_empty() { String::new() } else { format!("      args: {}\n", serde_json::to_string(project)?) };
     let entry = HOOK.to_owned() + &arguments;
     if !edit.new.is_empty() && !edit.new.ends_with('\n') {
         edit.new.push('\n');
@@ -103,7 +105,8 @@ fn hook(repository: &Path, project: &[String]) -> Result<Edit> {
     }
     edit.new = text::pattern!(r"(?m)^repos:[ \t]*\[\s*\]").replace(&edit.new, "repos:").into_owned();
     // The list runs to the next top-level key. Comments just before that key belong to it.
-    let list = text::pattern!(r"(?m)^repos:[ \t]*(?:#.*)?\n((?:(?:[ \t]*(?:#.*)?\n)*(?:[ \t]+[^\s#]|- ).*\n)*)").captures(&edit.new);
+    let list = text::pattern!(r"(?m)^repos:[ \t]*(?:#.*)?\n((?:(?:[ \t]*(?:#.*)?\n)*(?:[ \t]+[^\s#]|- ).*\n)*)")
+        .captures(&edit.new);
     ensure!(list.is_some(), "`repos` in {} is not a block list; add this to it by hand:\n{entry}", edit.path.display());
     let (end, items) = list.map(|list| (list.get_match().end(), list[1].to_owned())).unwrap_or_default();
     let indent = text::pattern!(r"(?m)^( *)-").captures(&items).map_or("  ".to_owned(), |item| item[1].to_owned());

@@ -21,7 +21,9 @@ static INTERRUPTED: LazyLock<Arc<AtomicBool>> = LazyLock::new(Arc::default);
 
 /// From here on, Ctrl-C, SIGTERM and a lost terminal only set [`interrupted`].
 pub fn catch_interrupts() -> io::Result<()> {
-    [SIGINT, SIGTERM, SIGHUP].into_iter().try_for_each(|signal| signal_hook::flag::register(signal, INTERRUPTED.clone()).map(drop))
+    [SIGINT, SIGTERM, SIGHUP]
+        .into_iter()
+        .try_for_each(|signal| signal_hook::flag::register(signal, INTERRUPTED.clone()).map(drop))
 }
 
 pub fn interrupted() -> bool {

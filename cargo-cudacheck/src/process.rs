@@ -138,7 +138,8 @@ pub fn build_step(command: &mut Command, what: &str, log: &Path, stdout: Option<
 fn errors_in(log: &Path) -> String {
     const SHOWN: usize = 60;
     let whole = text::read(log).unwrap_or_default();
-    let first = text::pattern!(r"(?m)^(FAILED: |CMake Error|error(\[E\d+\])?: |.*: (fatal )?error\b|nvcc fatal)").find(&whole);
+    let first =
+        text::pattern!(r"(?m)^(FAILED: |CMake Error|error(\[E\d+\])?: |.*: (fatal )?error\b|nvcc fatal)").find(&whole);
     let Some(first) = first else { return text::tail(log, SHOWN) };
     let lines: Vec<&str> = whole[first.start()..].trim_end().lines().collect();
     match lines.len() {

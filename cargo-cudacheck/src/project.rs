@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-use crate::arch::ArchSet;
+use crate::arch::{Arch, ArchSet};
 use crate::nvcc::Gencode;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -39,6 +39,8 @@ pub struct Unit {
     pub pieces: Vec<Piece>,
     /// The architectures of the device link that it performs.
     pub device_link: Option<ArchSet>,
+    /// The oldest GPU for which the driver can make that link again, from the PTX of its objects.
+    pub relinks_from: Option<Arch>,
     /// Why there may be device code that `pieces` does not show.
     pub unknown: Option<String>,
     /// Why to doubt it if its files turn out to hold no device code at all.
@@ -89,6 +91,8 @@ pub struct Piece {
     pub codes: Vec<Gencode>,
     pub ptx_isa: Option<(u32, u32)>,
     pub separable: bool,
+    /// It came of a device link.
+    pub is_linked: bool,
     pub lines: LineInfo,
     /// Mangled names.
     pub without_lines: Vec<String>,

@@ -28,7 +28,9 @@ pub struct Verified {
 }
 
 fn has_failed<T>(result: &Result<T>) -> bool {
-    result.as_ref().is_err_and(|error| error.downcast_ref::<Diagnostic>().is_some_and(|failure| failure.code == Code::BuildFailed))
+    result
+        .as_ref()
+        .is_err_and(|error| error.downcast_ref::<Diagnostic>().is_some_and(|failure| failure.code == Code::BuildFailed))
 }
 
 fn as_it_is(built: Built, hardware: &Hardware) -> Verified {
@@ -48,7 +50,10 @@ pub fn verified(system: &dyn BuildSystem, mut own: Project, request: &Request) -
         let built = system.rebuild(None)?;
         let mut diagnostics = audit::audit(&built.project, hardware);
         if !passes(&built.project) {
-            diagnostics.push(Diagnostic::error(Code::NvccNotFound, "nvcc was not found, so nothing could be injected").help(cures::INSTALL_NVCC));
+            diagnostics.push(
+                Diagnostic::error(Code::NvccNotFound, "nvcc was not found, so nothing could be injected")
+                    .help(cures::INSTALL_NVCC),
+            );
         }
         return Ok(Verified { targets: audit::targets(&built.project, None), diagnostics, built });
     };
@@ -56,9 +61,19 @@ pub fn verified(system: &dyn BuildSystem, mut own: Project, request: &Request) -
     let (mut injection, mut diagnostics) = injection_for(&compiler, request)?;
     let attempt = |injection: &Injection, appended: BTreeSet<String>| -> Result<(Built, Mirror)> {
         let mirror = Mirror::create(request.work, &compiler, injection)?;
-        Ok((system.rebuild(Some(&Plan { compiler: &compiler, mirror: &mirror, injection, faulty: &faulty, appended }))?, mirror))
+        Ok((
+            system.rebuild(Some(&Plan {
+                compiler: &compiler,
+                mirror: &mirror,
+                injection,
+                faulty: &faulty,
+                appended,
+            }))?,
+            mirror,
+        ))
     };
-    let gpus = if hardware.gpus.is_empty() { String::new() } else { format!(" for {}", text::listed(&hardware.gpus, 8)) };
+    let gpus =
+        if hardware.gpus.is_empty() { String::new() } else { format!(" for {}", text::listed(&hardware.gpus, 8)) };
     ui::status("Rebuilding", format!("with {}{gpus}", if device_debug { "-G" } else { "line info" }));
     let mut first = attempt(&injection, BTreeSet::new());
     if has_failed(&first) && injection.narrow {
@@ -87,7 +102,11 @@ pub fn verified(system: &dyn BuildSystem, mut own: Project, request: &Request) -
 
 fn injection_for(compiler: &Compiler, request: &Request) -> Result<(Injection, Vec<Diagnostic>)> {
     let gpus = &request.hardware.gpus;
-    let mut injection = Injection { device_debug: request.device_debug, narrow: request.narrow && !gpus.is_empty(), ..Injection::default() };
+    let mut injection = Injection {
+        device_debug: request.device_debug,
+        narrow: request.narrow && !gpus.is_empty(),
+        ..Injection::default()
+    };
     let known = if gpus.is_empty() { Vec::new() } else { compiler.architectures() };
     let mut warnings = Vec::new();
     for gpu in gpus {
@@ -97,13 +116,16 @@ fn injection_for(compiler: &Compiler, request: &Request) -> Result<(Injection, V
         }
         let version = compiler.version().map(|(major, minor)| format!(" {major}.{minor}")).unwrap_or_default();
         let message = format!("nvcc{version} cannot compile for {gpu}; it has {}", text::listed(&known, 30));
-        let lacking = Diagnostic::error(Code::ArchNotSupported, message).help("check `--arch`, or name a toolkit that has it with `--cuda-home`");
+        let lacking = Diagnostic::error(Code::ArchNotSupported, message)
+            .help("check `--arch`, or name a toolkit that has it with `--cuda-home`");
         // A GPU that is present and newer than the toolkit still runs its PTX.
         if !request.hardware.present.contains(gpu) || known.last().is_some_and(|newest| newest > gpu) {
             bail!(lacking);
         }
         injection.ptx_gpus.push(*gpu);
-        warnings.push(Diagnostic::warning(lacking.code, lacking.message + ". The driver will compile PTX").help(lacking.help));
+        warnings.push(
+            Diagnostic::warning(lacking.code, lacking.message + ". The driver will compile PTX").help(lacking.help),
+        );
     }
     Ok((injection, warnings))
 }

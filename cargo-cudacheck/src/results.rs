@@ -43,7 +43,17 @@ pub struct Run {
 
 impl Run {
     pub fn new(name: &str, tool: Tool, status: Status, reason: Option<String>) -> Self {
-        Self { name: name.to_owned(), tool, status, exit_code: None, reason, log: None, signal: None, seconds: 0.0, output: None }
+        Self {
+            name: name.to_owned(),
+            tool,
+            status,
+            exit_code: None,
+            reason,
+            log: None,
+            signal: None,
+            seconds: 0.0,
+            output: None,
+        }
     }
 }
 
@@ -102,9 +112,13 @@ impl FromStr for Partition {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let numbers = text.split_once('/').and_then(|(index, count)| Some((index.trim().parse().ok()?, count.trim().parse::<u16>().ok()?.into())));
+        let numbers = text
+            .split_once('/')
+            .and_then(|(index, count)| Some((index.trim().parse().ok()?, count.trim().parse::<u16>().ok()?.into())));
         let valid = numbers.filter(|(index, count)| (1..=*count).contains(index));
-        valid.map(|(index, count)| Self { index, count }).ok_or(format!("`{text}` is not K/N with K from 1 to N, such as 1/4"))
+        valid
+            .map(|(index, count)| Self { index, count })
+            .ok_or(format!("`{text}` is not K/N with K from 1 to N, such as 1/4"))
     }
 }
 

@@ -94,7 +94,9 @@ impl Rule {
 impl Test {
     /// Whether one of the filters picks this test by name: as a part of it, or as a regular expression.
     pub fn is_picked_by(&self, filters: &[String]) -> bool {
-        let matches = |filter: &String| self.name.contains(filter) || regex::Regex::new(filter).is_ok_and(|filter| filter.is_match(&self.name));
+        let matches = |filter: &String| {
+            self.name.contains(filter) || regex::Regex::new(filter).is_ok_and(|filter| filter.is_match(&self.name))
+        };
         filters.is_empty() || filters.iter().any(matches)
     }
 }

@@ -72,7 +72,9 @@ pub fn without_colour(text: &str) -> Cow<'_, str> {
 /// Text that cannot move a terminal's cursor, reorder its line or break XML. Line feeds and tabs stay.
 pub fn printable(text: &str) -> String {
     let text = without_colour(text).replace("\r\n", "\n");
-    pattern!(r"[[\p{Cc}\u{202a}-\u{202e}\u{2066}-\u{2069}\u{fffe}\u{ffff}]--[\n\t]]").replace_all(&text, "\u{fffd}").into_owned()
+    pattern!(r"[[\p{Cc}\u{202a}-\u{202e}\u{2066}-\u{2069}\u{fffe}\u{ffff}]--[\n\t]]")
+        .replace_all(&text, "\u{fffd}")
+        .into_owned()
 }
 
 /// [`printable`] on one line, for a name.

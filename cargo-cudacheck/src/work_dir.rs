@@ -133,9 +133,12 @@ pub fn guarded_build<T>(dir: &Path, build: impl FnOnce() -> Result<T>) -> Result
     let failure = result.as_ref().err().map(|error| error.downcast_ref::<Diagnostic>());
     let cut_short = |diagnostic: &Diagnostic| {
         let output = diagnostic.output.as_deref().unwrap_or_default();
-        text::pattern!(r"No space left|quota exceeded|File too large|Killed|signal \d").is_match(output) || output.is_empty()
+        text::pattern!(r"No space left|quota exceeded|File too large|Killed|signal \d").is_match(output)
+            || output.is_empty()
     };
-    if !os::interrupted() && failure.is_none_or(|diagnostic| diagnostic.is_some_and(|diagnostic| !cut_short(diagnostic))) {
+    if !os::interrupted()
+        && failure.is_none_or(|diagnostic| diagnostic.is_some_and(|diagnostic| !cut_short(diagnostic)))
+    {
         fs::remove_file(&mark)?;
     }
     result

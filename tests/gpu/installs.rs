@@ -8,7 +8,9 @@ fn prepared() -> (Sandbox, String) {
     let sandbox = sandbox();
     sandbox.copy("tests/zoo/zoo.cu", "zoo.cu").ok("nvcc -arch=native -lineinfo zoo.cu -o zoo");
     let doctor = sandbox.json("doctor").exits(0).says("a planted bug was caught");
-    let described = doctor.list("machine").iter().find(|part| part["name"] == "sanitizer").unwrap()["description"].as_str().unwrap();
+    let described = doctor.list("machine").iter().find(|part| part["name"] == "sanitizer").unwrap()["description"]
+        .as_str()
+        .unwrap();
     let path = described.split(", ").nth(1).unwrap().to_owned();
     let dir = sandbox.ok(&format!("cd $(dirname $(readlink -f {path}))/../compute-sanitizer && pwd")).stdout;
     (sandbox, dir.trim().to_owned())
@@ -22,8 +24,14 @@ fn split_installs_are_repaired_and_find_the_bug() {
     sandbox.ok(&format!("mkdir -p alone/bin alone/{apart} && cp {real}/compute-sanitizer alone/bin && cp {real}/*.so {real}/TreeLauncher* alone/{apart}"));
     sandbox.ok(&format!("mkdir -p half/bin half/{apart} && cp {real}/compute-sanitizer {real}/*.so half/bin && cp {real}/TreeLauncher* half/{apart}"));
     for layout in ["alone", "half"] {
-        sandbox.sh(&format!("{layout}/bin/compute-sanitizer ./zoo oob-write | cargo-cudacheck explain --format json")).exits(3).names("sanitizer-incomplete");
-        let outcome = sandbox.json(&format!("exec --sanitizer {layout}/bin/compute-sanitizer ./zoo oob-write")).exits(1).says("a working copy was staged");
+        sandbox
+            .sh(&format!("{layout}/bin/compute-sanitizer ./zoo oob-write | cargo-cudacheck explain --format json"))
+            .exits(3)
+            .names("sanitizer-incomplete");
+        let outcome = sandbox
+            .json(&format!("exec --sanitizer {layout}/bin/compute-sanitizer ./zoo oob-write"))
+            .exits(1)
+            .says("a working copy was staged");
         assert_eq!(outcome.findings(), [("invalid-write", "zoo.cu", planted("tests/zoo/zoo.cu", "oob-write"))]);
     }
     sandbox.ok(&format!("rm half/{apart}/*"));

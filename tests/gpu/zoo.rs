@@ -40,16 +40,27 @@ fn all_tools_find_each_defect_once_at_its_line() {
     let outcome = zoo().json("--tool all").exits(1).says("`threadIdx.x < n` is false");
     let mut wrong = Vec::new();
     for (mode, defects) in DEFECTS {
-        let findings = outcome.findings().into_iter().zip(outcome.list("findings")).filter(|(_, finding)| strings(&finding["runs"]).contains(&mode));
+        let findings = outcome
+            .findings()
+            .into_iter()
+            .zip(outcome.list("findings"))
+            .filter(|(_, finding)| strings(&finding["runs"]).contains(&mode));
         let mut found: Vec<_> = findings.map(|(brief, _)| brief).collect();
         found.sort();
-        let expected: Vec<_> = defects.iter().map(|(kind, name)| (*kind, "zoo.cu", planted("tests/zoo/zoo.cu", name))).collect();
+        let expected: Vec<_> =
+            defects.iter().map(|(kind, name)| (*kind, "zoo.cu", planted("tests/zoo/zoo.cu", name))).collect();
         wrong.extend((found != expected).then(|| format!("{mode}: {found:?}, not {expected:?}")));
     }
     assert!(wrong.is_empty(), "{wrong:#?}");
     let race = outcome.list("findings").iter().find(|finding| finding["kind"] == "race").unwrap();
     assert_eq!(race["related"][0]["line"], planted("tests/zoo/zoo.cu", "race (read)"));
-    for (mode, status) in [("clean", "clean"), ("mimic", "clean"), ("no-cuda", "no-cuda"), ("abort-early", "not-checked"), ("exit-3", "failed")] {
+    for (mode, status) in [
+        ("clean", "clean"),
+        ("mimic", "clean"),
+        ("no-cuda", "no-cuda"),
+        ("abort-early", "not-checked"),
+        ("exit-3", "failed"),
+    ] {
         assert_eq!(outcome.runs().iter().filter(|run| **run == (mode, status)).count(), 4, "{mode}");
     }
     outcome.names("exited-before-cuda").says("SIGABRT");
@@ -58,7 +69,9 @@ fn all_tools_find_each_defect_once_at_its_line() {
 #[test]
 fn verdicts_of_single_modes() {
     let sandbox = zoo();
-    for (mode, code) in [("clean", 0), ("mimic", 0), ("no-cuda", 3), ("abort-early", 3), ("exit-3", 1), ("neighbour", 1)] {
+    for (mode, code) in
+        [("clean", 0), ("mimic", 0), ("no-cuda", 3), ("abort-early", 3), ("exit-3", 1), ("neighbour", 1)]
+    {
         sandbox.json(&format!("run zoo -- {mode}")).exits(code);
     }
     sandbox.json("run zoo --no-leak-check -- leak").exits(0);
@@ -67,16 +80,31 @@ fn verdicts_of_single_modes() {
 #[test]
 fn rarer_defects_and_one_behind_waived_noise() {
     let (sandbox, line) = (zoo(), |name: &str| planted("tests/zoo/annex.cu", name));
-    let modes = [("atomic", "invalid-write"), ("cub", "invalid-read"), ("trap", "other"), ("double-free", "other"), ("stream-order", "stream-order")];
+    let modes = [("atomic", "invalid-write"), ("cub", "invalid-read"), ("trap", "other"), ("double-free", "other")];
     for (mode, kind) in modes {
         assert_eq!(sandbox.json(&format!("run annex -- {mode}")).exits(1).findings(), [(kind, "annex.cu", line(mode))]);
     }
-    assert_eq!(sandbox.json("run annex --tool initcheck -- copy-uninit").findings(), [("uninitialized-read", "annex.cu", line("copy-uninit"))]);
+    // Nothing orders the launch after the allocation, nor before the free.
+    let unordered = sandbox.json("run annex -- stream-order").exits(1).says("`cudaFreeAsync` is in");
+    assert_eq!(
+        (unordered.findings()[0], unordered.findings().len()),
+        (("stream-order", "annex.cu", line("stream-order")), 2)
+    );
+    assert_eq!(
+        sandbox.json("run annex --tool initcheck -- copy-uninit").findings(),
+        [("uninitialized-read", "annex.cu", line("copy-uninit"))]
+    );
     let noise = sandbox.json("run annex -- noisy 1").exits(1);
-    sandbox.ok(&format!("cargo-cudacheck waive {} --reason 'it probes for devices'", noise.list("findings")[0]["fingerprint"]));
+    sandbox.ok(&format!(
+        "cargo-cudacheck waive {} --reason 'it probes for devices'",
+        noise.list("findings")[0]["fingerprint"]
+    ));
     sandbox.json("run annex -- noisy 200").exits(0).says("200 records, waived");
     for times in [200, 1500] {
-        assert_eq!(sandbox.json(&format!("run annex -- noisy-overrun {times}")).exits(1).findings(), [("invalid-write", "annex.cu", line("overrun"))]);
+        assert_eq!(
+            sandbox.json(&format!("run annex -- noisy-overrun {times}")).exits(1).findings(),
+            [("invalid-write", "annex.cu", line("overrun"))]
+        );
     }
 }
 

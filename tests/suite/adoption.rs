@@ -15,20 +15,36 @@ fn init_keeps_comments_and_line_ends_and_changes_nothing_the_second_time() {
     sandbox.ok("cargo-cudacheck init --dry-run").says("+include(");
     assert_eq!(sandbox.snapshot(""), before);
     sandbox.ok("cargo-cudacheck init --arch 9.0").says("+arch = [\"sm_90\"]");
-    assert_eq!(sandbox.read("CMakeLists.txt"), list.replace("# ours\r\n", "# ours\r\ninclude(\"${CMAKE_CURRENT_LIST_DIR}/cmake/CudaSanitize.cmake\")\r\n"));
+    assert_eq!(
+        sandbox.read("CMakeLists.txt"),
+        list.replace("# ours\r\n", "# ours\r\ninclude(\"${CMAKE_CURRENT_LIST_DIR}/cmake/CudaSanitize.cmake\")\r\n")
+    );
     let (head, tail) = hooks.split_at(hooks.find("\n# Last").unwrap());
-    assert!(sandbox.read(".pre-commit-config.yaml").starts_with(head) && sandbox.read(".pre-commit-config.yaml").ends_with(tail));
+    assert!(
+        sandbox.read(".pre-commit-config.yaml").starts_with(head)
+            && sandbox.read(".pre-commit-config.yaml").ends_with(tail)
+    );
     let once = sandbox.snapshot("");
     assert_eq!(sandbox.ok("cargo-cudacheck init").stdout, "");
     assert_eq!(sandbox.snapshot(""), once);
-    sandbox.ok(&format!("git add -A && {} run --all-files --verbose", tool("helpers/bin/pre-commit").display())).says("clean: 1 target audited for sm_90");
+    sandbox
+        .ok(&format!("git add -A && {} run --all-files --verbose", tool("helpers/bin/pre-commit").display()))
+        .says("clean: 1 target audited for sm_90");
 }
 
 #[test]
 fn init_in_a_cargo_project_below_the_top_of_the_repository() {
     let sandbox = bare();
-    sandbox.package("my crate", "p", "").write("my crate/src/lib.rs", "").ok("git init -q && cd 'my crate' && cargo-cudacheck init");
-    sandbox.ok(&format!("test ! -e 'my crate/cmake' && git add -A && {} run --all-files", tool("helpers/bin/pre-commit").display())).says("Passed");
+    sandbox
+        .package("my crate", "p", "")
+        .write("my crate/src/lib.rs", "")
+        .ok("git init -q && cd 'my crate' && cargo-cudacheck init");
+    sandbox
+        .ok(&format!(
+            "test ! -e 'my crate/cmake' && git add -A && {} run --all-files",
+            tool("helpers/bin/pre-commit").display()
+        ))
+        .says("Passed");
 }
 
 #[test]
@@ -46,7 +62,12 @@ fn mistakes_in_the_config_file_are_pointed_at() {
         ("strict = true\rjobs = 2", "carriage return", ""),
     ];
     for (content, words, place) in mistakes {
-        sandbox.write("cudacheck.toml", content).json("inspect /bin/true").exits(2).says(words).says(&format!("cudacheck.toml{place}"));
+        sandbox
+            .write("cudacheck.toml", content)
+            .json("inspect /bin/true")
+            .exits(2)
+            .says(words)
+            .says(&format!("cudacheck.toml{place}"));
     }
 }
 
@@ -63,12 +84,26 @@ fn every_key_of_the_first_format_opens_and_flags_override() {
 fn a_waiver_is_added_once_and_the_rest_of_the_file_stays() {
     let sandbox = bare();
     let own = "# Ours.\r\narch = 90 # H100\r\n\r\n# The end.\r\n";
-    let found = sandbox.write("cudacheck.toml", own).write("leak.log", recording("2025.3/leak/log.txt")).json("explain leak.log").exits(1);
-    let waive = |reason: &str| sandbox.sh(&format!("cargo-cudacheck waive {} --reason {reason}", found.list("findings")[0]["fingerprint"].to_string().to_uppercase()));
+    let found = sandbox
+        .write("cudacheck.toml", own)
+        .write("leak.log", recording("2025.3/leak/log.txt"))
+        .json("explain leak.log")
+        .exits(1);
+    let waive = |reason: &str| {
+        sandbox.sh(&format!(
+            "cargo-cudacheck waive {} --reason {reason}",
+            found.list("findings")[0]["fingerprint"].to_string().to_uppercase()
+        ))
+    };
     waive("''").exits(2);
     waive("first").exits(0);
     waive("'a \"pool\"\n[x]'").exits(0);
     assert!(sandbox.read("cudacheck.toml").starts_with(own) && !sandbox.read("cudacheck.toml").contains("first"));
-    assert!(sandbox.json("explain leak.log").exits(0).list("set_aside")[0]["reason"].as_str().unwrap().starts_with("waived: a \"pool\""));
+    assert!(
+        sandbox.json("explain leak.log").exits(0).list("set_aside")[0]["reason"]
+            .as_str()
+            .unwrap()
+            .starts_with("waived: a \"pool\"")
+    );
     sandbox.sh("cargo-cudacheck waive nonsense --reason x").exits(2);
 }

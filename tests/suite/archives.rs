@@ -19,7 +19,10 @@ fn a_cargo_archive_runs_elsewhere() {
     sandbox.json("build --allow-unknown --archive ../tests.tar.zst").exits(0);
     leave(&mut sandbox);
     assert_eq!(sandbox.json("test --archive ../tests.tar.zst").exits(1).runs(), cargo_tests::RUNS);
-    assert_eq!(sandbox.json("test --archive ../tests.tar.zst slow -- --ignored").exits(1).findings(), [("invalid-write", "zoo.cu", 27)]);
+    assert_eq!(
+        sandbox.json("test --archive ../tests.tar.zst slow -- --ignored").exits(1).findings(),
+        [("invalid-write", "zoo.cu", 27)]
+    );
     sandbox.json("run --archive ../tests.tar.zst -- clean").exits(0);
 }
 
@@ -28,7 +31,10 @@ fn a_cmake_archive_carries_libraries_data_sources_and_settings() {
     let mut sandbox = with_stand_ins();
     let targets = "add_library(kernels SHARED ../shared/k.cu)\nset_property(TARGET kernels PROPERTY SOVERSION 2)\nadd_executable(app main.cpp)\ntarget_link_libraries(app kernels)";
     let tests = "add_test(NAME reads COMMAND app ${CMAKE_SOURCE_DIR}/../data/input.txt)\nadd_test(NAME skipped COMMAND false)\nadd_test(NAME tool COMMAND ${CMAKE_COMMAND} -E true)";
-    sandbox.cmake("CXX CUDA", &format!("set(CMAKE_CUDA_ARCHITECTURES 80-real)\n{targets}\n{tests}")).write("../shared/k.cu", KERNEL).write("../data/input.txt", "");
+    sandbox
+        .cmake("CXX CUDA", &format!("set(CMAKE_CUDA_ARCHITECTURES 80-real)\n{targets}\n{tests}"))
+        .write("../shared/k.cu", KERNEL)
+        .write("../data/input.txt", "");
     sandbox.write("main.cpp", "#include <cstdio>\n#include <cstdlib>\nvoid run_a(int*);\nint main(int n, char** w) { if (n > 9) run_a(0); return !fopen(w[1], \"r\") || system(\"did clean\"); }");
     sandbox.write("cudacheck.toml", "[archive]\ninclude = ['../data']\n[[test]]\nname = 'skip*'\nskip = true");
     sandbox.json("build --arch sm_90 --archive ../tests.tar.zst").exits(0);
@@ -36,9 +42,18 @@ fn a_cmake_archive_carries_libraries_data_sources_and_settings() {
     sandbox.ok("cmake -E tar tf ../tests.tar.zst").says("shared/k.cu");
     leave(&mut sandbox);
     sandbox.ok("rm -r ../data ../shared");
-    assert_eq!(sandbox.json("test --archive ../tests.tar.zst").exits(0).runs(), [("reads", "clean"), ("skipped", "skipped"), ("tool", "no-cuda")]);
+    assert_eq!(
+        sandbox.json("test --archive ../tests.tar.zst").exits(0).runs(),
+        [("reads", "clean"), ("skipped", "skipped"), ("tool", "no-cuda")]
+    );
     sandbox.write("here.txt", "").json("run app --archive ../tests.tar.zst -- here.txt").exits(0);
-    assert!(sandbox.json("test --archive ../sm80.tar.zst").exits(1).blames().contains(&"error arch-cannot-run kernels app".to_owned()));
+    assert!(
+        sandbox
+            .json("test --archive ../sm80.tar.zst")
+            .exits(1)
+            .blames()
+            .contains(&"error arch-cannot-run kernels app".to_owned())
+    );
 }
 
 fn crafted(manifest: &str, name: &str, kind: tar::EntryType) -> Vec<u8> {
@@ -75,13 +90,21 @@ fn damaged_and_escaping_archives_are_refused() {
         (crafted(r#"{"format": 1, "project": {"units": [{"links": [7]}]}}"#, "files/a", regular), "does not list"),
     ];
     for (bytes, words) in cases {
-        sandbox.write("bad.tar.zst", bytes).json("test --archive bad.tar.zst --work-dir work").exits(2).says("bad.tar.zst").says(words);
+        sandbox
+            .write("bad.tar.zst", bytes)
+            .json("test --archive bad.tar.zst --work-dir work")
+            .exits(2)
+            .says("bad.tar.zst")
+            .says(words);
     }
     assert!(!outside.exists());
 }
 
 #[test]
 fn format_1_still_opens() {
-    let outcome = with_stand_ins().copy("tests/formats/archive-1.tar.zst", "old.tar.zst").json("test --archive old.tar.zst").exits(1);
+    let outcome = with_stand_ins()
+        .copy("tests/formats/archive-1.tar.zst", "old.tar.zst")
+        .json("test --archive old.tar.zst")
+        .exits(1);
     assert_eq!(outcome.runs(), [("faulty", "findings"), ("prepare", "no-cuda"), ("sound", "clean")]);
 }

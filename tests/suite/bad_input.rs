@@ -34,8 +34,13 @@ fn binaries() {
     sandbox.write("a.cu", KERNEL).ok(&format!("for kind in c ptx cubin; do nvcc -$kind -lineinfo a.cu; done; nvcc -fatbin -lineinfo -Xfatbin -compress-all a.cu; {old} -fatbin -Xfatbin -compress-all a.cu -o lz4.fatbin; ar rc a.a a.o"));
     for file in ["a.o", "a.a", "a.ptx", "a.cubin", "a.fatbin", "lz4.fatbin"] {
         let bytes = std::fs::read(sandbox.path(file)).unwrap();
-        assert!(damaged(&bytes, 1500).filter(|copy| device_code::summarize(copy, Depth::Embedded).is_err()).count() > 0, "{file}");
-        capped(sandbox.write(&format!("cut-{file}"), &bytes[..bytes.len() * 3 / 4]), &format!("inspect cut-{file}")).exits(2).says(&format!("cut-{file}"));
+        assert!(
+            damaged(&bytes, 1500).filter(|copy| device_code::summarize(copy, Depth::Embedded).is_err()).count() > 0,
+            "{file}"
+        );
+        capped(sandbox.write(&format!("cut-{file}"), &bytes[..bytes.len() * 3 / 4]), &format!("inspect cut-{file}"))
+            .exits(2)
+            .says(&format!("cut-{file}"));
     }
     let mut huge = std::fs::read(sandbox.path("a.fatbin")).unwrap();
     huge[16 + 56..16 + 64].copy_from_slice(&(1_u64 << 40).to_le_bytes());
@@ -50,7 +55,10 @@ fn logs() {
     for case in ["2025.3/two-bugs-continued", "2023.1/race-hazards", "2026.1/assert"] {
         for copy in damaged(recording(&format!("{case}/plain.txt")).as_bytes(), 200) {
             let log = cudacheck::log::read(copy.as_slice()).unwrap();
-            let is_clean = |session: &cudacheck::log::Session| session.obstacle().is_none() && cudacheck::log::findings(session, &log.assertions, &Default::default()).0.is_empty();
+            let is_clean = |session: &cudacheck::log::Session| {
+                session.obstacle().is_none()
+                    && cudacheck::log::findings(session, &log.assertions, &Default::default()).0.is_empty()
+            };
             assert!(!log.sessions.iter().any(is_clean));
         }
     }
@@ -71,14 +79,21 @@ fn reports_and_replies() {
     sandbox.cmake("CXX", "add_library(host main.cpp)").json("check").exits(3);
     sandbox.ok("truncate -s 99 build/cudacheck/cmake/.cmake/api/v1/reply/target-*");
     capped(&sandbox, "check").exits(3).says("Configuring");
-    sandbox.write("../bin/other/cmake", format!("#!/bin/sh\n{} \"$@\" && truncate -s 99 build/cudacheck/cmake/.cmake/api/v1/reply/target-*\n", sandbox.path("../bin/cmake").display()));
+    sandbox.write(
+        "../bin/other/cmake",
+        format!(
+            "#!/bin/sh\n{} \"$@\" && truncate -s 99 build/cudacheck/cmake/.cmake/api/v1/reply/target-*\n",
+            sandbox.path("../bin/cmake").display()
+        ),
+    );
     sandbox.sh("PATH=$PWD/../bin/other:$PATH cargo-cudacheck check").exits(2).says("reply/target-host");
 }
 
 #[test]
 fn options_files_that_include_each_other() {
     let sandbox = bare();
-    let error = nvcc::expand(Dialect::Nvcc, &["-optf=loop".to_owned()], &sandbox.write("loop", "-optf loop").dir).unwrap_err();
+    let error =
+        nvcc::expand(Dialect::Nvcc, &["-optf=loop".to_owned()], &sandbox.write("loop", "-optf loop").dir).unwrap_err();
     assert!(error.to_string().contains("nest more than 16 deep at loop"));
 }
 
@@ -87,7 +102,10 @@ fn a_disk_that_fills_leaves_no_wrong_answer() {
     let sandbox = sandbox();
     sandbox.cmake("CXX CUDA", "add_executable(app main.cpp a.cu)").json("check").exits(1);
     for blocks in [1, 800] {
-        assert!(matches!(sandbox.sh(&format!("trap '' XFSZ; ulimit -f {blocks}; cargo-cudacheck build --arch sm_90")).code, 2 | 4));
+        assert!(matches!(
+            sandbox.sh(&format!("trap '' XFSZ; ulimit -f {blocks}; cargo-cudacheck build --arch sm_90")).code,
+            2 | 4
+        ));
     }
     crate::oracle::assert_rebuilt(&sandbox, &sandbox.json("build --arch sm_90").exits(0));
 }

@@ -24,9 +24,16 @@ pub fn did(what: &str) {
 
 pub fn project() -> Sandbox {
     let sandbox = with_stand_ins();
-    sandbox.package(".", "gpu", "[[test]]\nname = 'custom'\nharness = false\n[workspace]").edit("Cargo.toml", "2021", "2024");
+    sandbox.package(".", "gpu", "[[test]]\nname = 'custom'\nharness = false\n[workspace]").edit(
+        "Cargo.toml",
+        "2021",
+        "2024",
+    );
     sandbox.write("src/lib.rs", LIBRARY).write("data/input.txt", "gpu");
-    sandbox.write("tests/custom.rs", r#"fn main() { assert!(std::env::args().all(|word| word != "--list")); gpu::did("clean") }"#);
+    sandbox.write(
+        "tests/custom.rs",
+        r#"fn main() { assert!(std::env::args().all(|word| word != "--list")); gpu::did("clean") }"#,
+    );
     sandbox.write("tests/whole.rs", "#[test] fn one() { gpu::did(\"clean\") }\n#[test] fn two() {}");
     sandbox.write("src/main.rs", r#"fn main() { gpu::did(&std::env::args().nth(1).unwrap()) }"#);
     sandbox.write("examples/demo.rs", r#"fn main() { gpu::did("leak") }"#);
@@ -51,8 +58,13 @@ fn findings_name_their_test_whole_or_isolated() {
     assert_eq!(whole.list("findings")[0]["runs"], json!(["gpu::a_guilty"]));
     let isolated = sandbox.json("test --isolate").exits(1);
     assert!(isolated.runs().contains(&("whole::two", "no-cuda")));
-    assert_eq!((isolated.findings(), &isolated.list("findings")[0]["count"]), (whole.findings(), &whole.list("findings")[0]["count"]));
-    let again = sandbox.sh(&whole.list("findings")[0]["reproduce"].as_str().unwrap().replace(" test ", " test --format json ")).exits(1);
+    assert_eq!(
+        (isolated.findings(), &isolated.list("findings")[0]["count"]),
+        (whole.findings(), &whole.list("findings")[0]["count"])
+    );
+    let again = sandbox
+        .sh(&whole.list("findings")[0]["reproduce"].as_str().unwrap().replace(" test ", " test --format json "))
+        .exits(1);
     assert_eq!(again.runs(), [("custom", "clean"), ("gpu::a_guilty", "findings")]);
 
     assert_eq!(sandbox.json("test --lib -- --ignored").exits(1).findings(), [("invalid-write", "zoo.cu", 27)]);
@@ -76,17 +88,26 @@ fn what_no_single_test_repeats_stays_on_the_binary() {
     let outcome = sandbox.write("tests/whole.rs", tests).json("test --test whole").exits(1);
     assert_eq!(outcome.runs(), [("whole", "findings"), ("whole::first", "no-cuda"), ("whole::second", "clean")]);
 
-    let tests = "#[test] fn first() { gpu::did(\"clean\"); std::process::exit(0) }\n#[test] fn second() { gpu::did(\"leak\") }";
-    assert_eq!(sandbox.write("tests/whole.rs", tests).json("test --test whole").runs(), [("whole::first", "failed"), ("whole::second", "findings")]);
+    let tests =
+        "#[test] fn first() { gpu::did(\"clean\"); std::process::exit(0) }\n#[test] fn second() { gpu::did(\"leak\") }";
+    assert_eq!(
+        sandbox.write("tests/whole.rs", tests).json("test --test whole").runs(),
+        [("whole::first", "failed"), ("whole::second", "findings")]
+    );
 }
 
 #[test]
 fn the_users_runner_and_environment_apply() {
     let sandbox = project();
     sandbox.write("runner", "#!/bin/sh\nexport THROUGH=$1\nshift\nexec \"$@\"\n");
-    sandbox.write(".cargo/config.toml", "[target.'cfg(unix)']\nrunner = ['./runner', 'two words']\n[env]\nSETTING = 'set'");
+    sandbox.write(
+        ".cargo/config.toml",
+        "[target.'cfg(unix)']\nrunner = ['./runner', 'two words']\n[env]\nSETTING = 'set'",
+    );
     let body = r#"{ assert_eq!(["THROUGH", "SETTING"].map(|name| std::env::var(name).unwrap()), ["two words", "set"]); gpu::did("clean") }"#;
-    sandbox.write("tests/whole.rs", format!("#[test] fn only() {body}")).write("src/main.rs", format!("fn main() {body}"));
+    sandbox
+        .write("tests/whole.rs", format!("#[test] fn only() {body}"))
+        .write("src/main.rs", format!("fn main() {body}"));
     assert_eq!(sandbox.json("test --test whole").exits(0).runs(), [("whole::only", "clean")]);
     sandbox.json("run").exits(0);
 }

@@ -75,13 +75,25 @@ fn lines_with_the_newest_cmake_and_several_configurations() {
 fn it_warns_of_architectures_and_can_be_fetched_and_turned_off() {
     for is_old in [true, false] {
         let sandbox = with_module(sandbox(), is_old);
-        let fetch = format!("include(FetchContent)\nFetchContent_Declare(cudacheck SOURCE_DIR {} SOURCE_SUBDIR cmake-module)\nFetchContent_MakeAvailable(cudacheck)\ninclude(CudaSanitize)", root().display());
+        let fetch = format!(
+            "include(FetchContent)\nFetchContent_Declare(cudacheck SOURCE_DIR {} SOURCE_SUBDIR cmake-module)\nFetchContent_MakeAvailable(cudacheck)\ninclude(CudaSanitize)",
+            root().display()
+        );
         let targets = "add_library(old a.cu)\nadd_library(between main.cpp)\ntarget_link_libraries(between PRIVATE old)\nadd_executable(app main.cpp b.cu)\ntarget_link_libraries(app between)";
-        sandbox.cmake("CXX CUDA", &format!("{fetch}\n{targets}\nset_property(TARGET old PROPERTY CUDA_ARCHITECTURES 75)")).write("b.cu", "");
+        sandbox
+            .cmake("CXX CUDA", &format!("{fetch}\n{targets}\nset_property(TARGET old PROPERTY CUDA_ARCHITECTURES 75)"))
+            .write("b.cu", "");
         sandbox.ok("cmake -B out -G Ninja -DCMAKE_CUDA_ARCHITECTURES=80").says("arch-mismatch: `old`");
-        sandbox.ok("grep -q generate-line-info out/build.ninja && ls out/.cmake/api/v1/reply/codemodel*");
-        assert!(!sandbox.ok("cmake -B out -DCMAKE_CUDA_ARCHITECTURES=75-real -DCUDA_SANITIZE_LINEINFO=OFF").stderr.contains("arch-mismatch"));
+        sandbox.ok("grep -q generate-line-info out/build.ninja");
+        assert!(
+            !sandbox
+                .ok("cmake -B out -DCMAKE_CUDA_ARCHITECTURES=75-real -DCUDA_SANITIZE_LINEINFO=OFF")
+                .stderr
+                .contains("arch-mismatch")
+        );
         sandbox.sh("grep -q generate-line-info out/build.ninja").exits(1);
+        // Before 3.27, CMake answers a query from the next configure on.
+        sandbox.ok("ls out/.cmake/api/v1/reply/codemodel*");
     }
 }
 
@@ -91,8 +103,16 @@ fn without_the_program_it_builds_and_its_targets_say_how_to_install() {
     sandbox.cmake("CXX", "include(CudaSanitize.cmake)\nadd_library(host main.cpp)\nadd_test(NAME any COMMAND true)");
     let alone = "export PATH=$PWD/../bin:/usr/bin:/bin HOME=$PWD CARGO_HOME=$PWD";
     sandbox.ok(&format!("{alone}; cmake -B out -DCUDA_SANITIZE_TESTS=ON && cmake --build out"));
-    for command in ["cmake --build out --target cudacheck", "cmake --build out --target cudacheck-check", "ctest --test-dir out"] {
-        assert_ne!(sandbox.sh(&format!("{alone}; {command} 2>&1 | tr -s ' \n' ' '; exit ${{PIPESTATUS[0]}}")).says("cargo install").code, 0);
+    for command in
+        ["cmake --build out --target cudacheck", "cmake --build out --target cudacheck-check", "ctest --test-dir out"]
+    {
+        assert_ne!(
+            sandbox
+                .sh(&format!("{alone}; {command} 2>&1 | tr -s ' \n' ' '; exit ${{PIPESTATUS[0]}}"))
+                .says("cargo install")
+                .code,
+            0
+        );
     }
 }
 
@@ -109,9 +129,11 @@ add_test(NAME hidden-by-will-fail COMMAND sh -c "did oob-write && false")
 set_tests_properties(hidden-by-pattern PROPERTIES PASS_REGULAR_EXPRESSION PASSED)
 set_tests_properties(hidden-by-will-fail host-fails-as-it-should PROPERTIES WILL_FAIL ON)"#;
         sandbox.cmake("NONE", tests).ok("cmake -B out -G Ninja -DCUDA_SANITIZE_TESTS=ON");
-        let ran = sandbox.sh("cd out && ctest -j3 --output-on-failure").says("2 tests failed out of 5").says("zoo.cu:18");
+        let ran =
+            sandbox.sh("cd out && ctest -j3 --output-on-failure").says("2 tests failed out of 5").says("zoo.cu:18");
         ran.says("hidden-by-pattern (").says("hidden-by-will-fail (");
-        let whole = sandbox.sh("cmake --build out --target cudacheck").exits(1).says("2 clean, 2 with findings, 1 no-cuda");
+        let whole =
+            sandbox.sh("cmake --build out --target cudacheck").exits(1).says("2 clean, 2 with findings, 1 no-cuda");
         assert!(!whole.stdout.contains("__ctest"));
         sandbox.set("STAND_IN_GPUS", "0");
         assert_ne!(sandbox.sh("cd out && ctest -R semicolon --output-on-failure").says("no-gpu").code, 0);

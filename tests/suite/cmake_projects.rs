@@ -36,12 +36,16 @@ const APP_LACKS_LINES: (&[&str], &[&str]) = (&["app missing sm_75 compute_75"], 
 fn arch_mismatch() {
     let sandbox = project("arch-mismatch");
     let targets = ["app full sm_90a compute_90a", "jit full compute_80", "old full sm_80"];
-    let (_, built) = assert_answer(&sandbox, "", &targets, &["warning arch-mismatch jit app", "warning arch-mismatch old app"]);
+    let (_, built) =
+        assert_answer(&sandbox, "", &targets, &["warning arch-mismatch jit app", "warning arch-mismatch old app"]);
     assert_eq!(built.diagnostic("arch-cannot-run")["severity"], "warning");
     built.says("checked as sm_90 with `__CUDA_ARCH__` 800");
     let checked = sandbox.json("check --arch 9.0").exits(1);
     assert_eq!(checked.blames()[0], "error arch-cannot-run old app");
-    assert_eq!((&checked.diagnostic("arch-cannot-run")["file"], &checked.diagnostic("arch-cannot-run")["line"]), (&"CMakeLists.txt".into(), &3.into()));
+    assert_eq!(
+        (&checked.diagnostic("arch-cannot-run")["file"], &checked.diagnostic("arch-cannot-run")["line"]),
+        (&"CMakeLists.txt".into(), &3.into())
+    );
     sandbox.json("check --strict").exits(1);
 }
 
@@ -61,7 +65,12 @@ fn debug_werror() {
 
 #[test]
 fn external_project() {
-    let (plain, _) = assert_answer(&project("external-project"), "", &["app none", "dep missing sm_75 compute_75"], &["error missing-line-info dep app"]);
+    let (plain, _) = assert_answer(
+        &project("external-project"),
+        "",
+        &["app none", "dep missing sm_75 compute_75"],
+        &["error missing-line-info dep app"],
+    );
     plain.exits(3);
 }
 
@@ -76,13 +85,19 @@ fn genex_config() {
     assert_answer(&sandbox, "", APP_LACKS_LINES.0, APP_LACKS_LINES.1);
     assert_eq!(sandbox.json("check --build-type Debug").exits(0).targets(), ["app full sm_75 compute_75"]);
     let all = sandbox.json("check -G 'Ninja Multi-Config' --work-dir ../multi").exits(1);
-    let blamed: Vec<_> = all.list("diagnostics").iter().map(|diagnostic| diagnostic["configuration"].as_str().unwrap()).collect();
+    let blamed: Vec<_> =
+        all.list("diagnostics").iter().map(|diagnostic| diagnostic["configuration"].as_str().unwrap()).collect();
     assert_eq!(blamed, ["Release", "RelWithDebInfo"]);
 }
 
 #[test]
 fn legacy_findcuda() {
-    let (plain, _) = assert_answer(&project("legacy-findcuda"), "", &["app none", "old missing sm_80 compute_80"], &["error missing-line-info old app"]);
+    let (plain, _) = assert_answer(
+        &project("legacy-findcuda"),
+        "",
+        &["app none", "old missing sm_80 compute_80"],
+        &["error missing-line-info old app"],
+    );
     assert_eq!(plain.exits(3).diagnostic("line-info-unknown")["line"], 5);
 }
 
@@ -91,12 +106,20 @@ fn per_source() {
     let sandbox = project("per-source");
     let (plain, _) = assert_answer(&sandbox, "", &["app partial sm_75 compute_75"], APP_LACKS_LINES.1);
     plain.says("no line info in b.cu");
-    assert_eq!(sandbox.json("check --build").target("app")["functions_without_lines"], serde_json::json!(["k_b(int*)"]));
+    assert_eq!(
+        sandbox.json("check --build").target("app")["functions_without_lines"],
+        serde_json::json!(["k_b(int*)"])
+    );
 }
 
 #[test]
 fn ptx_only() {
-    assert_answer(&project("ptx-only"), "", &["app full sm_75 compute_75", "ptx missing compute_80"], &["error missing-line-info ptx"]);
+    assert_answer(
+        &project("ptx-only"),
+        "",
+        &["app full sm_75 compute_75", "ptx missing compute_80"],
+        &["error missing-line-info ptx"],
+    );
 }
 
 #[test]
@@ -110,7 +133,12 @@ fn rdc_arch_mismatch() {
 
 #[test]
 fn separable() {
-    assert_answer(&project("separable"), "", &["app full sm_80", "dev missing sm_80 compute_80"], &["error missing-line-info dev app"]);
+    assert_answer(
+        &project("separable"),
+        "",
+        &["app full sm_80", "dev missing sm_80 compute_80"],
+        &["error missing-line-info dev app"],
+    );
 }
 
 #[test]
@@ -121,8 +149,18 @@ fn shared_private() {
 
 #[test]
 fn transitive() {
-    let targets = ["app none", "leaf missing sm_75 compute_75", "mid full sm_75 compute_75", "obj missing sm_75 compute_75", "unrelated missing sm_75 compute_75"];
-    let blames = ["error missing-line-info leaf app mid", "error missing-line-info obj app mid", "error missing-line-info unrelated"];
+    let targets = [
+        "app none",
+        "leaf missing sm_75 compute_75",
+        "mid full sm_75 compute_75",
+        "obj missing sm_75 compute_75",
+        "unrelated missing sm_75 compute_75",
+    ];
+    let blames = [
+        "error missing-line-info leaf app mid",
+        "error missing-line-info obj app mid",
+        "error missing-line-info unrelated",
+    ];
     assert_answer(&project("transitive"), "", &targets, &blames);
 }
 

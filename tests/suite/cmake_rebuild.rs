@@ -12,7 +12,12 @@ fn the_example_goes_as_far_as_it_can_without_a_gpu() {
     let sandbox = sandbox();
     sandbox.copy("examples/simulation", "").ok("git init -q && git add -A");
     let outcome = sandbox.sh("cd fluxes && cargo cudacheck --arch sm_90 --format json").exits(3);
-    assert!(outcome.list("diagnostics").iter().any(|diagnostic| diagnostic["code"] == "no-driver" || diagnostic["code"] == "no-gpu"));
+    assert!(
+        outcome
+            .list("diagnostics")
+            .iter()
+            .any(|diagnostic| diagnostic["code"] == "no-driver" || diagnostic["code"] == "no-gpu")
+    );
     assert_eq!(outcome.blames(), ["note missing-line-info fluxes simulate solver", "warning arch-cannot-run simulate"]);
     assert_eq!(outcome.diagnostic("missing-line-info")["file"], "fluxes/CMakeLists.txt");
     assert_eq!(outcome.target("fluxes")["injected"], json!(["-lineinfo", "-gencode=arch=compute_75,code=sm_90"]));
@@ -24,10 +29,16 @@ fn the_example_goes_as_far_as_it_can_without_a_gpu() {
 #[test]
 fn changed_options_take_effect_and_helpers_need_no_lines() {
     let sandbox = sandbox();
-    sandbox.cmake("CXX CUDA", &format!("set(CMAKE_CUDA_ARCHITECTURES 75-real 80)\nset(CMAKE_CUDA_SEPARABLE_COMPILATION ON)\n{APP}"));
+    sandbox.cmake(
+        "CXX CUDA",
+        &format!("set(CMAKE_CUDA_ARCHITECTURES 75-real 80)\nset(CMAKE_CUDA_SEPARABLE_COMPILATION ON)\n{APP}"),
+    );
     sandbox.write("a.cu", KERNEL.replace("= 1;", "= pow(double(p[1]), double(p[2])) / p[3] + float(p[4]) / p[5];"));
     let build = |options: &str| sandbox.json(&format!("build {options}")).exits(0);
-    let is_debug = |built: &crate::support::Outcome| sandbox.ok(&format!("cuobjdump -elf {} | grep -c debug_info || true", built.target("app")["artifact"])).stdout != "0\n";
+    let is_debug = |built: &crate::support::Outcome| {
+        sandbox.ok(&format!("cuobjdump -elf {} | grep -c debug_info || true", built.target("app")["artifact"])).stdout
+            != "0\n"
+    };
     let first = build("--arch sm_90");
     assert_rebuilt(&sandbox, &first);
     assert_eq!((first.targets(), is_debug(&first)), (vec!["app full sm_90".to_owned()], false));
@@ -48,7 +59,10 @@ fn the_users_configuration_is_inherited_and_their_files_and_cache_stay() {
     sandbox.ok(r#"cmake -B theirs -DCMAKE_CUDA_COMPILER_LAUNCHER=ccache -DCMAKE_BUILD_TYPE=Release -DCMAKE_CUDA_ARCHITECTURES=86 '-DGREETING=a "b" ${c};d\e' && cmake --build theirs"#);
     let before = (sandbox.snapshot(""), sandbox.snapshot("../ccache"));
     let checked = sandbox.json("check -B theirs").exits(1);
-    assert_eq!((checked.targets(), &checked.target("app")["configuration"]), (vec!["app missing sm_86 compute_86".to_owned()], &json!("Release")));
+    assert_eq!(
+        (checked.targets(), &checked.target("app")["configuration"]),
+        (vec!["app missing sm_86 compute_86".to_owned()], &json!("Release"))
+    );
     assert_rebuilt(&sandbox, &sandbox.json("build -B theirs --arch sm_90").exits(0));
     assert_eq!((sandbox.snapshot(""), sandbox.snapshot("../ccache")), before);
     sandbox.json("check -B absent").exits(2).says("CMakeCache.txt");
@@ -61,7 +75,10 @@ fn a_build_that_passes_is_used_only_while_it_is_up_to_date() {
         sandbox.cmake("CXX CUDA", APP).write("size.h", "").write("a.cu", format!("#include \"size.h\"\n{KERNEL}"));
         sandbox.ok(&format!("cmake -B theirs -G '{generator}' -DCMAKE_CUDA_FLAGS=-lineinfo -DCMAKE_CUDA_ARCHITECTURES=90 && cmake --build theirs"));
         let before = sandbox.snapshot("");
-        assert_eq!(sandbox.json("build -B theirs --arch sm_90").exits(0).target("app")["artifact"], json!(sandbox.path("theirs/app")));
+        assert_eq!(
+            sandbox.json("build -B theirs --arch sm_90").exits(0).target("app")["artifact"],
+            json!(sandbox.path("theirs/app"))
+        );
         assert_eq!(sandbox.snapshot(""), before);
         sandbox.write("size.h", "#error changed");
         sandbox.json("build -B theirs --arch sm_90").exits(4).says("#error changed");
@@ -85,8 +102,11 @@ fn changes_to_the_project_and_its_options_are_noticed() {
 #[test]
 fn only_what_the_chosen_tests_need_is_built() {
     let sandbox = sandbox();
-    let lines = "add_executable(broken main.cpp broken.cu)\nadd_test(NAME good COMMAND app)\nadd_test(NAME bad COMMAND broken)";
-    sandbox.cmake("CXX CUDA", &format!("{APP}set_property(TARGET app PROPERTY EXCLUDE_FROM_ALL ON)\n{lines}")).write("broken.cu", "this is no C++");
+    let lines =
+        "add_executable(broken main.cpp broken.cu)\nadd_test(NAME good COMMAND app)\nadd_test(NAME bad COMMAND broken)";
+    sandbox
+        .cmake("CXX CUDA", &format!("{APP}set_property(TARGET app PROPERTY EXCLUDE_FROM_ALL ON)\n{lines}"))
+        .write("broken.cu", "this is no C++");
     assert_eq!(sandbox.json("test good").exits(3).runs(), [("good", "not-checked")]);
     assert_eq!(sandbox.json("run app").exits(3).runs(), [("app", "not-checked")]);
     sandbox.json("run").exits(2).says("app, broken");
@@ -97,15 +117,23 @@ fn only_what_the_chosen_tests_need_is_built() {
 fn without_tests_the_run_commands_are_printed() {
     let sandbox = sandbox();
     sandbox.cmake("CXX CUDA", &format!("{APP}add_executable(other main.cpp a.cu)"));
-    sandbox.sh("cargo cudacheck --arch 90").exits(3).says("cargo cudacheck run app --arch=90").says("cargo cudacheck run other --arch=90");
+    sandbox
+        .sh("cargo cudacheck --arch 90")
+        .exits(3)
+        .says("cargo cudacheck run app --arch=90")
+        .says("cargo cudacheck run other --arch=90");
 }
 
 #[test]
 fn exempt_targets_are_neither_changed_nor_faulted() {
     let sandbox = sandbox();
     sandbox.cmake("CXX CUDA", &format!("{APP}add_library(by_property a.cu)\nadd_library(by_config a.cu)\nset_property(TARGET by_property PROPERTY CUDA_SANITIZE_EXEMPT ON)"));
-    let built = sandbox.write("cudacheck.toml", "exempt = ['by_config', 'by_confog']").json("build --arch sm_90").exits(0);
-    assert_eq!(built.targets(), ["app full sm_90", "by_config missing sm_75 compute_75", "by_property missing sm_75 compute_75"]);
+    let built =
+        sandbox.write("cudacheck.toml", "exempt = ['by_config', 'by_confog']").json("build --arch sm_90").exits(0);
+    assert_eq!(
+        built.targets(),
+        ["app full sm_90", "by_config missing sm_75 compute_75", "by_property missing sm_75 compute_75"]
+    );
     assert_eq!(built.blames(), ["note missing-line-info app"]);
     built.names("unused-setting").says("did you mean `by_config`");
 }
@@ -114,7 +142,10 @@ fn exempt_targets_are_neither_changed_nor_faulted() {
 fn a_narrowed_build_that_fails_is_tried_in_full() {
     let sandbox = sandbox();
     sandbox.cmake("CXX CUDA", &format!("set(CMAKE_CUDA_ARCHITECTURES 80 90)\n{APP}"));
-    sandbox.write("a.cu", format!("constexpr int list[] = {{__CUDA_ARCH_LIST__}};\nstatic_assert(sizeof list == 8);\n{KERNEL}"));
+    sandbox.write(
+        "a.cu",
+        format!("constexpr int list[] = {{__CUDA_ARCH_LIST__}};\nstatic_assert(sizeof list == 8);\n{KERNEL}"),
+    );
     assert_eq!(sandbox.json("build --arch sm_90").exits(0).target("app")["sass"], json!(["sm_80", "sm_90"]));
 }
 
@@ -123,11 +154,21 @@ fn a_killed_build_and_two_at_once_give_the_right_answer() {
     let sandbox = sandbox();
     // The first build leaves half an object, and kills the tool.
     let script = "#!/bin/bash\nif mkdir ../../../../once; then echo half > a.o; kill -9 $(cat ../../../../pid); exit; fi\nnvcc -c ../../../a.cu -o a.o\n";
-    sandbox.write("compile", script).cmake("CXX", "add_custom_command(OUTPUT a.o COMMAND ${CMAKE_SOURCE_DIR}/compile)\nadd_library(kernels STATIC main.cpp a.o)");
+    sandbox.write("compile", script).cmake(
+        "CXX",
+        "add_custom_command(OUTPUT a.o COMMAND ${CMAKE_SOURCE_DIR}/compile)\nadd_library(kernels STATIC main.cpp a.o)",
+    );
     assert_ne!(sandbox.sh("echo $$ > ../pid; exec cargo-cudacheck build --arch sm_90").code, 0);
-    let both = std::thread::scope(|scope| [0, 1].map(|_| scope.spawn(|| sandbox.json("build --arch sm_90"))).map(|thread| thread.join().unwrap()));
+    let both = std::thread::scope(|scope| {
+        [0, 1].map(|_| scope.spawn(|| sandbox.json("build --arch sm_90"))).map(|thread| thread.join().unwrap())
+    });
     for built in both {
-        assert_eq!(kernels(&sandbox, built.exits(0).target("kernels")["artifact"].as_str().unwrap()).into_values().collect::<Vec<_>>(), [true]);
+        assert_eq!(
+            kernels(&sandbox, built.exits(0).target("kernels")["artifact"].as_str().unwrap())
+                .into_values()
+                .collect::<Vec<_>>(),
+            [true]
+        );
     }
 }
 

@@ -11,8 +11,10 @@ use crate::support::Sandbox;
 fn project(tests: &[(&str, &str, &str)]) -> Sandbox {
     let sandbox = with_stand_ins();
     let define = |(name, script, properties): &(&str, &str, &str)| {
-        format!("add_test(NAME {name} COMMAND sh {}/{name}.sh)\nset_tests_properties({name} PROPERTIES LABELS any {properties})\n", sandbox.dir.display())
-            + &format!("file(WRITE ${{CMAKE_SOURCE_DIR}}/{name}.sh [=[{script}]=])\n")
+        format!(
+            "add_test(NAME {name} COMMAND sh {}/{name}.sh)\nset_tests_properties({name} PROPERTIES LABELS any {properties})\n",
+            sandbox.dir.display()
+        ) + &format!("file(WRITE ${{CMAKE_SOURCE_DIR}}/{name}.sh [=[{script}]=])\n")
     };
     sandbox.cmake("NONE", &tests.iter().map(define).collect::<String>());
     sandbox
@@ -21,7 +23,11 @@ fn project(tests: &[(&str, &str, &str)]) -> Sandbox {
 #[test]
 fn properties_decide_as_in_ctest() {
     let sandbox = project(&[
-        ("a-place", "did clean; test -e a.cu -a \"$A $B\" = 'x=y 1:2'", "WORKING_DIRECTORY ${CMAKE_SOURCE_DIR} ENVIRONMENT \"A=x=y;B=1\" ENVIRONMENT_MODIFICATION B=path_list_append:2"),
+        (
+            "a-place",
+            "did clean; test -e a.cu -a \"$A $B\" = 'x=y 1:2'",
+            "WORKING_DIRECTORY ${CMAKE_SOURCE_DIR} ENVIRONMENT \"A=x=y;B=1\" ENVIRONMENT_MODIFICATION B=path_list_append:2",
+        ),
         ("b-pattern", "did clean; printf 'all {3}\\nok'; exit 1", "PASS_REGULAR_EXPRESSION \"all {3}.ok\""),
         ("c-no-pattern", "did clean", "PASS_REGULAR_EXPRESSION ok"),
         ("d-fail-pattern", "did clean; echo ERROR >&2", "FAIL_REGULAR_EXPRESSION ERR"),
@@ -35,8 +41,26 @@ fn properties_decide_as_in_ctest() {
     ]);
     let outcome = sandbox.json("").exits(1).says("the reason");
     let statuses: Vec<&str> = outcome.runs().into_iter().map(|(_, status)| status).collect();
-    assert_eq!(statuses, ["clean", "clean", "failed", "failed", "clean", "findings", "skipped", "skipped", "failed", "not-checked", "findings"]);
-    assert_eq!((outcome.findings().len(), &outcome.list("findings")[0]["runs"]), (1, &json!(["f-finding-in-will-fail", "k-same-leak"])));
+    assert_eq!(
+        statuses,
+        [
+            "clean",
+            "clean",
+            "failed",
+            "failed",
+            "clean",
+            "findings",
+            "skipped",
+            "skipped",
+            "failed",
+            "not-checked",
+            "findings"
+        ]
+    );
+    assert_eq!(
+        (outcome.findings().len(), &outcome.list("findings")[0]["runs"]),
+        (1, &json!(["f-finding-in-will-fail", "k-same-leak"]))
+    );
     sandbox.json("skips disabled").exits(3).says("every test was skipped");
     assert_eq!(sandbox.json("'^[ab]-'").exits(0).runs().len(), 2);
     sandbox.json("chekc").exits(3).says("did you mean `check`");
@@ -51,7 +75,10 @@ fn fixtures_come_with_their_tests() {
         ("broken", "false", "FIXTURES_SETUP other"),
         ("stranded", "did clean", "FIXTURES_REQUIRED other"),
     ]);
-    assert_eq!(sandbox.json("uses -j4").exits(0).runs(), [("cleanup", "no-cuda"), ("setup", "no-cuda"), ("uses", "clean")]);
+    assert_eq!(
+        sandbox.json("uses -j4").exits(0).runs(),
+        [("cleanup", "no-cuda"), ("setup", "no-cuda"), ("uses", "clean")]
+    );
     assert_eq!(sandbox.json("stranded").exits(1).runs(), [("broken", "failed"), ("stranded", "not-checked")]);
 }
 
@@ -64,7 +91,11 @@ fn locks_serial_tests_and_dependencies_are_honoured() {
         ("after", "did clean; test -e ${0%/*}/lock-1.sh.done", "DEPENDS lock-1"),
         ("lock-1", &locked, "RESOURCE_LOCK file"),
         ("lock-2", &locked, "RESOURCE_LOCK file"),
-        ("serial", "did clean; for i in 1 2 3 4; do test ! -e lock -a ! -e gpu || exit 1; sleep 0.1; done", "RUN_SERIAL ON"),
+        (
+            "serial",
+            "did clean; for i in 1 2 3 4; do test ! -e lock -a ! -e gpu || exit 1; sleep 0.1; done",
+            "RUN_SERIAL ON",
+        ),
         ("group-1", &grouped, "RESOURCE_GROUPS gpus:2"),
         ("group-2", &grouped, "RESOURCE_GROUPS gpus:2"),
         ("left", &meet("left", "right"), ""),
@@ -82,7 +113,10 @@ fn tests_spread_over_gpus_and_the_longest_goes_first() {
     let seen: BTreeSet<String> = sandbox.read("seen").lines().map(|line| line.chars().take(8).collect()).collect();
     assert_eq!(seen, BTreeSet::from(["GPU-0101".to_owned(), "first".to_owned()]));
 
-    let sandbox = project(&[("quick", "did clean; echo quick >> ${0%/*}/order", ""), ("slow", "did clean; sleep 2; echo slow >> ${0%/*}/order", "")]);
+    let sandbox = project(&[
+        ("quick", "did clean; echo quick >> ${0%/*}/order", ""),
+        ("slow", "did clean; sleep 2; echo slow >> ${0%/*}/order", ""),
+    ]);
     (0..2).for_each(|_| drop(sandbox.json("-j1").exits(0)));
     assert_eq!(sandbox.read("order"), "quick\nslow\nslow\nquick\n");
 }
@@ -90,7 +124,8 @@ fn tests_spread_over_gpus_and_the_longest_goes_first() {
 #[test]
 fn a_test_that_runs_out_of_memory_beside_others_is_tried_alone() {
     let starved = "if mkdir tried; then did out-of-memory; exit 1; fi; did clean; case $STAND_IN_FLAGS in *--padding*) ;; *) exit 1;; esac";
-    let outcome = project(&[("starved", starved, ""), ("other", "did clean", "")]).json("-j2").exits(0).says("starved alone");
+    let outcome =
+        project(&[("starved", starved, ""), ("other", "did clean", "")]).json("-j2").exits(0).says("starved alone");
     assert!(outcome.list("diagnostics").is_empty());
 }
 
@@ -105,7 +140,13 @@ fn the_config_file_sets_skips_time_outs_and_environment() {
 
 #[test]
 fn shards_cover_each_test_once_and_merge() {
-    let sandbox = project(&[("a", "did clean", ""), ("b", "did leak", ""), ("c", "true", ""), ("d", "did leak", "FIXTURES_REQUIRED f"), ("e", "true", "FIXTURES_SETUP f")]);
+    let sandbox = project(&[
+        ("a", "did clean", ""),
+        ("b", "did leak", ""),
+        ("c", "true", ""),
+        ("d", "did leak", "FIXTURES_REQUIRED f"),
+        ("e", "true", "FIXTURES_SETUP f"),
+    ]);
     for shard in 1..=5 {
         sandbox.json(&format!("--partition {shard}/5 > {shard}.json"));
     }
@@ -114,7 +155,11 @@ fn shards_cover_each_test_once_and_merge() {
     assert_eq!((merged.findings().len(), merged.list("diagnostics").len()), (1, 0));
     sandbox.json("merge 1.json 3.json").exits(3).says("shard 2/5, 4/5, 5/5");
     sandbox.json("merge 1.json 1.json").exits(2).says("repeats");
-    sandbox.edit("2.json", "\"build_id\": \"", "\"build_id\": \"0").json("merge ?.json").exits(2).says("different builds");
+    sandbox
+        .edit("2.json", "\"build_id\": \"", "\"build_id\": \"0")
+        .json("merge ?.json")
+        .exits(2)
+        .says("different builds");
     sandbox.json("--partition 6/5").exits(2);
 }
 
@@ -124,7 +169,10 @@ fn googletest_cases_are_discovered() {
     let lines = "find_package(GTest CONFIG REQUIRED)\ninclude(GoogleTest)\nadd_executable(unit unit.cpp a.cu)\ntarget_link_libraries(unit GTest::gtest_main)\ngtest_discover_tests(unit)";
     let cases = "#include <gtest/gtest.h>\nTEST(Grid, Sound) { ASSERT_EQ(system(\"did clean\"), 0); }\nTEST(Grid, Faulty) { ASSERT_EQ(system(\"did oob-write\"), 0); }\nTEST(Grid, Skips) { GTEST_SKIP(); }";
     sandbox.cmake("CXX CUDA", lines).write("unit.cpp", cases);
-    let options = format!("-D GTest_DIR={0}/lib/cmake/GTest -D CMAKE_EXE_LINKER_FLAGS=-L{0}/lib", tool("conda").display());
+    let options = format!(
+        "-D GTest_DIR={0}/lib/cmake/GTest -D CMAKE_EXE_LINKER_FLAGS='-L{0}/lib -Wl,-rpath,{0}/lib'",
+        tool("conda").display()
+    );
     let outcome = sandbox.json(&options).exits(1);
     assert_eq!(outcome.runs(), [("Grid.Faulty", "findings"), ("Grid.Skips", "skipped"), ("Grid.Sound", "clean")]);
     crate::oracle::assert_rebuilt(&sandbox, &outcome);

@@ -4,14 +4,19 @@ use proptest::prelude::*;
 use serde_json::{Value, json};
 
 use crate::kit::bare;
-use crate::support::{Outcome, Sandbox, root};
+use crate::support::{Outcome, Sandbox, planted, root};
 
 pub fn recording(name: &str) -> String {
     std::fs::read_to_string(root().join("tests/recordings").join(name)).unwrap()
 }
 
 pub fn seeded(cases: u32) -> ProptestConfig {
-    ProptestConfig { cases, failure_persistence: None, rng_seed: proptest::test_runner::RngSeed::Fixed(7), ..ProptestConfig::default() }
+    ProptestConfig {
+        cases,
+        failure_persistence: None,
+        rng_seed: proptest::test_runner::RngSeed::Fixed(7),
+        ..ProptestConfig::default()
+    }
 }
 
 fn explain(sandbox: &Sandbox, log: impl AsRef<[u8]>) -> Outcome {
@@ -30,12 +35,27 @@ fn every_recording_is_read_right() {
     assert!(expected.len() > 100);
     for (case, expected) in &expected {
         for file in ["log.txt", "plain.txt"].into_iter().filter(|file| *file == "log.txt" || !case.ends_with("mimic")) {
-            let output = sandbox.command(&format!("cargo-cudacheck explain --format json < '{}/tests/recordings/{case}/{file}'", root().display())).output().unwrap();
+            let output = sandbox
+                .command(&format!(
+                    "cargo-cudacheck explain --format json < '{}/tests/recordings/{case}/{file}'",
+                    root().display()
+                ))
+                .output()
+                .unwrap();
             let report: Value = serde_json::from_slice(&output.stdout).unwrap_or(json!({"findings": []}));
             let (found, wanted) = (report["findings"].as_array().unwrap(), expected["findings"].as_array().unwrap());
-            let agrees = |(found, wanted): (&Value, &Value)| found["kind"] == wanted["kind"] && wanted.get("line").is_none_or(|line| *line == found["line"]);
-            if report["verdict"] != expected["verdict"] || found.len() != wanted.len() || !found.iter().zip(wanted).all(agrees) {
-                wrong.push(format!("{case}/{file}: {} {:?}", report["verdict"], found.iter().map(|found| format!("{} {}", found["kind"], found["line"])).collect::<Vec<_>>()));
+            let agrees = |(found, wanted): (&Value, &Value)| {
+                found["kind"] == wanted["kind"] && wanted.get("line").is_none_or(|line| *line == found["line"])
+            };
+            if report["verdict"] != expected["verdict"]
+                || found.len() != wanted.len()
+                || !found.iter().zip(wanted).all(agrees)
+            {
+                wrong.push(format!(
+                    "{case}/{file}: {} {:?}",
+                    report["verdict"],
+                    found.iter().map(|found| format!("{} {}", found["kind"], found["line"])).collect::<Vec<_>>()
+                ));
             }
         }
     }
@@ -45,13 +65,24 @@ fn every_recording_is_read_right() {
 /// What the findings of each session are, whatever the order of the sessions.
 fn digest(log: &[u8]) -> Vec<String> {
     let log = cudacheck::log::read(log).unwrap();
-    let of = |session: &cudacheck::log::Session| format!("{:?} {:?}", cudacheck::log::findings(session, &[], &Default::default()), session.obstacle());
+    let of = |session: &cudacheck::log::Session| {
+        format!("{:?} {:?}", cudacheck::log::findings(session, &[], &Default::default()), session.obstacle())
+    };
     let mut all: Vec<String> = log.sessions.iter().map(of).collect();
     all.sort();
     all
 }
 
-const CASES: [&str; 8] = ["2025.3/inlined", "2023.1/called", "2026.1/two-bugs-continued", "2025.3/race-hazards", "2023.1/leak", "2025.3/clean", "2026.1/bad-sync", "2025.3/uninit"];
+const CASES: [&str; 8] = [
+    "2025.3/inlined",
+    "2023.1/called",
+    "2026.1/two-bugs-continued",
+    "2025.3/race-hazards",
+    "2023.1/leak",
+    "2025.3/clean",
+    "2026.1/bad-sync",
+    "2025.3/uninit",
+];
 const TAGS: [&str; 5] = ["#: ", " #: ", "[1,#]<stdout>:", "[#] ", "2026-03-04T05:06:07.1234567Z #: "];
 
 proptest! {
@@ -100,7 +131,8 @@ fn excerpts_keep_their_finding_and_are_never_clean() {
     let (sandbox, log) = (bare(), recording("2025.3/oob-write/log.txt"));
     let lines: Vec<&str> = log.split_inclusive('\n').collect();
     for excerpt in [&lines[..3], &lines[..12], &lines[3..12], &lines[2..]] {
-        assert_eq!(explain(&sandbox, excerpt.concat()).exits(1).names("log-incomplete").findings(), [("invalid-write", "zoo.cu", 18)]);
+        let outcome = explain(&sandbox, excerpt.concat()).exits(1).names("log-incomplete");
+        assert_eq!(outcome.findings(), [("invalid-write", "zoo.cu", planted("tests/zoo/zoo.cu", "oob-write"))]);
     }
     explain(&sandbox, lines[0]).exits(3).names("log-incomplete");
     explain(&sandbox, marked("COMPUTE-SANITIZER\nERROR SUMMARY: 2 errors")).exits(3).names("log-incomplete");
@@ -111,7 +143,10 @@ fn excerpts_keep_their_finding_and_are_never_clean() {
 fn cuda_memcheck_and_windows_paths() {
     let old = "CUDA-MEMCHECK\nInvalid __global__ write of size 4\n    at 0x00000ae8 in C:\\Users\\me\\my code\\grid.cu:41:step(float*, int)\n    by thread (3,0,0) in block (1,0,0)\n    Address 0x7f10 is out of bounds\n    Saved host backtrace up to driver entry point at kernel launch time\n    Host Frame:/usr/lib/libcuda.so.1 (cuLaunchKernel + 0x2cd) [0x24d9dd]\n    Host Frame:./grid (main + 0x19b) [0x8beb]\n\nERROR SUMMARY: 1 error";
     let outcome = explain(&bare(), marked(old)).exits(1).says("launched from `main`");
-    assert_eq!((outcome.findings(), &outcome.list("findings")[0]["kernel"]), (vec![("invalid-write", "grid.cu", 41)], &json!("step(float*, int)")));
+    assert_eq!(
+        (outcome.findings(), &outcome.list("findings")[0]["kernel"]),
+        (vec![("invalid-write", "grid.cu", 41)], &json!("step(float*, int)"))
+    );
 }
 
 #[test]
@@ -121,13 +156,23 @@ fn a_sanitizer_that_checked_nothing_is_given_its_cause() {
         (recording("2025.3/install-binary-alone/plain.txt"), "sanitizer-incomplete"),
         (recording("2025.3/install-no-helpers/plain.txt"), "sanitizer-incomplete"),
         (recording("2025.3/abort-early/plain.txt"), "exited-before-cuda"),
-        (marked("COMPUTE-SANITIZER\nError: Device not supported. Please refer to the manual\n\nERROR SUMMARY: 1 error") + "PASSED\n", "device-not-supported"),
+        (
+            marked(
+                "COMPUTE-SANITIZER\nError: Device not supported. Please refer to the manual\n\nProgram hit invalid device ordinal (error 101) on CUDA API call to cudaSetDevice.\n\nERROR SUMMARY: 2 errors",
+            ) + "PASSED\n",
+            "device-not-supported",
+        ),
     ];
     for (log, code) in cases {
         assert_ne!(explain(&sandbox, log).exits(3).diagnostic(code)["help"], "");
     }
-    assert_eq!(explain(&sandbox, recording("2025.3/wrong-arch-sass/log.txt")).exits(1).diagnostic("arch-cannot-run")["severity"], "error");
-    explain(&sandbox, recording("2025.3/wrong-arch-ptx/log.txt")).exits(1).names("ptx-too-new");
+    assert_eq!(
+        explain(&sandbox, recording("2025.3/wrong-arch-sass/log.txt")).exits(1).diagnostic("arch-cannot-run")["severity"],
+        "error"
+    );
+    explain(&sandbox, recording("2025.3/wrong-arch-ptx/log.txt").replace("error 209", "error 222"))
+        .exits(1)
+        .names("ptx-too-new");
     explain(&sandbox, recording("2025.3/nolines-called/log.txt")).exits(1).names("missing-line-info").says("--rebuild");
 }
 
@@ -135,25 +180,44 @@ fn a_sanitizer_that_checked_nothing_is_given_its_cause() {
 fn only_a_librarys_own_probing_is_set_aside() {
     let sandbox = bare();
     let error = |code: u32, call: &str, module: &str| {
-        let record = format!("Program hit someError (error {code}) due to \"x\" on CUDA API call to {call}.\n    Saved host backtrace up to driver entry point at error");
-        marked(&format!("COMPUTE-SANITIZER\n{record}\n    Host Frame: [0x1]\n               in /lib/libcuda.so.1\n    Host Frame: probe [0x2]\n               in /lib/{module}\n\nERROR SUMMARY: 1 error"))
+        let record = format!(
+            "Program hit someError (error {code}) due to \"x\" on CUDA API call to {call}.\n    Saved host backtrace up to driver entry point at error"
+        );
+        marked(&format!(
+            "COMPUTE-SANITIZER\n{record}\n    Host Frame: [0x1]\n               in /lib/libcuda.so.1\n    Host Frame: probe [0x2]\n               in /lib/{module}\n\nERROR SUMMARY: 1 error"
+        ))
     };
-    for (code, call, module) in [(209, "cudaFuncGetAttributes", "libnccl.so.2"), (201, "cuCtxGetDevice", "libuct_cuda.so.0"), (1, "cuPointerGetAttribute", "libmpi.so.40"), (500, "cuGetProcAddress_v2", "app")] {
-        assert_eq!(explain(&sandbox, error(code, call, module)).exits(0).says("set aside: 1 record").list("set_aside").len(), 1);
+    for (code, call, module) in [
+        (209, "cudaFuncGetAttributes", "libnccl.so.2"),
+        (201, "cuCtxGetDevice", "libuct_cuda.so.0"),
+        (1, "cuPointerGetAttribute", "libmpi.so.40"),
+        (500, "cuGetProcAddress_v2", "app"),
+    ] {
+        assert_eq!(
+            explain(&sandbox, error(code, call, module)).exits(0).says("set aside: 1 record").list("set_aside").len(),
+            1
+        );
         sandbox.json("explain pasted.log --strict").exits(1);
     }
     explain(&sandbox, error(2, "cudaMalloc", "libnccl.so.2")).exits(1);
-    assert_eq!(explain(&sandbox, error(209, "cudaLaunchKernel", "libmine.so")).exits(1).diagnostic("arch-cannot-run")["target"], "libmine.so");
+    assert_eq!(
+        explain(&sandbox, error(209, "cudaLaunchKernel", "libmine.so")).exits(1).diagnostic("arch-cannot-run")["target"],
+        "libmine.so"
+    );
 }
 
 #[test]
 fn fingerprints_survive_lines_added_above_and_another_folder() {
     let sandbox = bare();
     let fingerprint = |dir: &str, above: usize| {
-        sandbox.write(&format!("{dir}/zoo.cu"), "\n".repeat(above) + &std::fs::read_to_string(root().join("tests/zoo/zoo.cu")).unwrap());
-        let log = recording("2025.3/oob-write/log.txt").replace("/src/zoo/zoo.cu:18", &format!("{}/zoo.cu:{}", sandbox.path(dir).display(), 18 + above));
+        sandbox.write(
+            &format!("{dir}/zoo.cu"),
+            "\n".repeat(above) + &std::fs::read_to_string(root().join("tests/zoo/zoo.cu")).unwrap(),
+        );
+        let log = recording("2025.3/oob-write/log.txt")
+            .replace("/src/zoo/zoo.cu:18", &format!("{}/zoo.cu:{}", sandbox.path(dir).display(), 18 + above));
         explain(&sandbox, log).says("p[n + threadIdx.x] = 1;").list("findings")[0]["fingerprint"].clone()
     };
     // Users store it, so this very value must never change.
-    assert_eq!([fingerprint("here", 0), fingerprint("there", 5)], ["FINGERPRINT"; 2]);
+    assert_eq!([fingerprint("here", 0), fingerprint("there", 5)], ["ecaa175aad26ac1d"; 2]);
 }

@@ -8,10 +8,16 @@ fn assert_works(sandbox: &Sandbox, dir: &str) {
     let program = sandbox.path(dir).join("bin/cargo-cudacheck");
     for example in ["simulation", "cc-dependency"] {
         sandbox.ok(&format!("rm -rf ../{example}"));
-        let ran = sandbox.copy(&format!("examples/{example}"), &format!("../{example}")).sh(&format!("cd ../{example} && {} --arch sm_90 --format json", program.display()));
+        let ran = sandbox
+            .copy(&format!("examples/{example}"), &format!("../{example}"))
+            .sh(&format!("cd ../{example} && {} --arch sm_90 --format json", program.display()));
         crate::oracle::assert_rebuilt(sandbox, &ran.exits(3).names("missing-line-info"));
     }
-    sandbox.ok(&format!("cd ../simulation && {} init && cmp cmake/CudaSanitize.cmake {}/cmake-module/CudaSanitize.cmake", program.display(), root().display()));
+    sandbox.ok(&format!(
+        "cd ../simulation && {} init && cmp cmake/CudaSanitize.cmake {}/cmake-module/CudaSanitize.cmake",
+        program.display(),
+        root().display()
+    ));
 }
 
 #[test]
@@ -27,11 +33,22 @@ fn from_the_crate_from_git_and_through_pre_commit() {
     sandbox.ok("cargo install --git file://$PWD/../clone --root ../from-git");
 
     sandbox.cmake("CXX CUDA", "add_library(kernels a.cu)").write("notes.md", "").ok(commit);
-    let hook = |files: &str| sandbox.sh(&format!("{} try-repo ../clone cudacheck --verbose --files {files}", tool("helpers/bin/pre-commit").display()));
+    let hook = |files: &str| {
+        sandbox.sh(&format!(
+            "{} try-repo ../clone cudacheck --verbose --files {files}",
+            tool("helpers/bin/pre-commit").display()
+        ))
+    };
     hook("a.cu").exits(1).says("missing-line-info");
     assert_eq!(sandbox.ok("git status --porcelain").stdout, "");
     sandbox.edit("CMakeLists.txt", "add_library", "add_compile_options(-lineinfo)\nadd_library");
-    assert!(hook("CMakeLists.txt").exits(0).stdout.trim_end().ends_with("s\n\nclean: 1 target audited for no particular GPU"));
+    assert!(
+        hook("CMakeLists.txt")
+            .exits(0)
+            .stdout
+            .trim_end()
+            .ends_with("s\n\nclean: 1 target audited for no particular GPU")
+    );
 
     sandbox.set("CARGO_TARGET_DIR", "");
     assert_works(&sandbox, "../from-crate");

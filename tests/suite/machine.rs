@@ -17,14 +17,24 @@ fn assert_refused(sandbox: &Sandbox, options: &str, code: &str, words: &str) {
 fn real_sanitizers_without_a_gpu() {
     let sandbox = bare();
     let has_driver = sandbox.sh("ldconfig -p | grep libcuda.so.1").code == 0;
-    for (sanitizer, version) in [(whole_sanitizer().join("compute-sanitizer"), "2026."), (tool("conda/bin/compute-sanitizer"), "2024.1")] {
-        assert_refused(&sandbox, &format!("--sanitizer {}", sanitizer.display()), if has_driver { "no-gpu" } else { "no-driver" }, version);
+    for (sanitizer, version) in
+        [(whole_sanitizer().join("compute-sanitizer"), "2026."), (tool("conda/bin/compute-sanitizer"), "2024.1")]
+    {
+        assert_refused(
+            &sandbox,
+            &format!("--sanitizer {}", sanitizer.display()),
+            if has_driver { "no-gpu" } else { "no-driver" },
+            version,
+        );
     }
 }
 
 #[test]
 fn a_real_sanitizer_is_not_fooled_by_the_stand_in_driver() {
-    with_stand_ins().json(&format!("exec --sanitizer {}/compute-sanitizer true", whole_sanitizer().display())).exits(3).names("sanitizer-unproven");
+    with_stand_ins()
+        .json(&format!("exec --sanitizer {}/compute-sanitizer true", whole_sanitizer().display()))
+        .exits(3)
+        .says("on Stand-in GPU");
 }
 
 #[test]
@@ -41,9 +51,18 @@ fn sanitizers_that_misbehave() {
         assert_refused(&sandbox, "--sanitizer compute-sanitizer", code, words);
     }
     let sandbox = bare();
-    let scripts = [("echo '========= ERROR SUMMARY: 0 errors'", "does not answer `--help`"), ("true", "does not answer `--help`"), ("kill -SEGV $$", "SIGSEGV")];
+    let scripts = [
+        ("echo '========= ERROR SUMMARY: 0 errors'", "does not answer `--help`"),
+        ("true", "does not answer `--help`"),
+        ("kill -SEGV $$", "SIGSEGV"),
+    ];
     for (script, words) in scripts {
-        assert_refused(sandbox.write("fake", format!("#!/bin/sh\n{script}\n")), "--sanitizer ./fake", "sanitizer-incomplete", words);
+        assert_refused(
+            sandbox.write("fake", format!("#!/bin/sh\n{script}\n")),
+            "--sanitizer ./fake",
+            "sanitizer-incomplete",
+            words,
+        );
     }
 }
 
@@ -54,7 +73,11 @@ fn a_sanitizer_that_hangs() {
     sandbox.write("fake", "#!/bin/sh\nsleep 600\n");
     std::thread::scope(|scope| {
         scope.spawn(|| sandbox.json("exec --sanitizer ./fake --work-dir other true").exits(3).says("hangs when asked"));
-        sandbox.json("exec --sanitizer compute-sanitizer --timeout 1 true").exits(3).names("sanitizer-unproven").says("hangs");
+        sandbox
+            .json("exec --sanitizer compute-sanitizer --timeout 1 true")
+            .exits(3)
+            .names("sanitizer-unproven")
+            .says("hangs");
     });
 }
 
@@ -75,7 +98,12 @@ fn the_proof_is_kept_until_something_changes() {
 fn a_broken_install_is_named_and_passed_over() {
     let broken = tool("broken-sanitizer/nvidia/cu13");
     let mut sandbox = with_stand_ins();
-    sandbox.json(&format!("doctor --cuda-home {}", broken.display())).exits(3).names("sanitizer-incomplete").says("TreeLauncherSubreaper").says("pip install");
+    sandbox
+        .json(&format!("doctor --cuda-home {}", broken.display()))
+        .exits(3)
+        .names("sanitizer-incomplete")
+        .says("TreeLauncherSubreaper")
+        .says("pip install");
     sandbox.json("doctor --cuda-home .").exits(3).names("sanitizer-not-found");
     sandbox.set("CUDA_HOME", broken);
     sandbox.json("exec did clean").exits(0).says("was taken, since one that would come first does not work");
@@ -87,13 +115,16 @@ fn a_split_install_is_staged() {
     let layout = "mkdir -p usr/bin usr/lib/nvidia-cuda-toolkit/compute-sanitizer && cp $0/compute-sanitizer usr/bin && ln -s $0/lib*.so $0/TreeLauncher* usr/lib/nvidia-cuda-toolkit/compute-sanitizer";
     sandbox.ok(&format!("bash -c '{layout}' {}", whole_sanitizer().display()));
     sandbox.json("doctor --cuda-home usr --work-dir work").says("a working copy was staged");
-    sandbox.sh("usr/bin/compute-sanitizer touch ran; test -e ran").exits(1);
-    sandbox.ok("work/sanitizer-*/compute-sanitizer touch ran; test -e ran");
+    sandbox.sh("usr/bin/compute-sanitizer true | cargo-cudacheck explain --format json").names("sanitizer-incomplete");
+    sandbox
+        .sh("work/sanitizer-*/compute-sanitizer true | cargo-cudacheck explain --format json")
+        .names("exited-before-cuda");
 }
 
 #[test]
 fn toolkits_are_found_in_conda_and_in_wheels() {
-    let places = [("CONDA_PREFIX", "conda", "12.4"), ("VIRTUAL_ENV", "python", "13.0"), ("CUDA_PATH", "python/cuda", "13.0")];
+    let places =
+        [("CONDA_PREFIX", "conda", "12.4"), ("VIRTUAL_ENV", "python", "13.0"), ("CUDA_PATH", "python/cuda", "13.0")];
     for (variable, place, version) in places {
         let outcome = bare().sh(&format!("{variable}={} cargo-cudacheck doctor", tool(place).display()));
         outcome.says(&format!("{version}, {}", tool(place).display()));

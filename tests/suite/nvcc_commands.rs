@@ -7,17 +7,25 @@ use proptest::prelude::*;
 use crate::explain::seeded;
 
 fn rewrite(dialect: Dialect, line: &str, injection: &Injection) -> String {
-    let default = |_: Option<&str>| Some([Output::Sass, Output::Ptx].map(|output| Gencode::plain(output, Arch::new(75))).to_vec());
-    nvcc::rewrite(dialect, &line.split_whitespace().map(str::to_owned).collect::<Vec<_>>(), injection, &default).join(" ")
+    let default = |_: Option<&str>| {
+        Some([Output::Sass, Output::Ptx].map(|output| Gencode::plain(output, Arch::new(75))).to_vec())
+    };
+    nvcc::rewrite(dialect, &line.split_whitespace().map(str::to_owned).collect::<Vec<_>>(), injection, &default)
+        .join(" ")
 }
 
 #[test]
 fn each_rule() {
     let wide = Injection { gpus: vec![Arch::new(90)], ..Injection::default() };
-    let (narrow, debug) = (Injection { narrow: true, ..wide.clone() }, Injection { device_debug: true, ..Injection::default() });
+    let (narrow, debug) =
+        (Injection { narrow: true, ..wide.clone() }, Injection { device_debug: true, ..Injection::default() });
     let cases = [
         (&narrow, "-g -c a.cu", "-lineinfo -gencode=arch=compute_75,code=sm_90 -g -c a.cu"),
-        (&wide, "-g -G -gencode arch=compute_80,code=sm_80 -c a.cu", "-gencode=arch=compute_80,code=sm_80 -gencode=arch=compute_80,code=sm_90 -g -G -c a.cu"),
+        (
+            &wide,
+            "-g -G -gencode arch=compute_80,code=sm_80 -c a.cu",
+            "-gencode=arch=compute_80,code=sm_80 -gencode=arch=compute_80,code=sm_90 -g -G -c a.cu",
+        ),
         (&narrow, "-g -lineinfo -arch=sm_100 -c a.cu", "-gencode=arch=compute_90,code=sm_90 -g -lineinfo -c a.cu"),
         (&wide, "-g -Xptxas -lineinfo -arch=sm_90a -c a.cu", "-lineinfo -g -Xptxas -lineinfo -arch=sm_90a -c a.cu"),
         (&wide, "-ptx -arch=sm_80 a.cu", "-lineinfo -ptx -arch=sm_80 a.cu"),
@@ -30,7 +38,10 @@ fn each_rule() {
     for (injection, line, rewritten) in cases {
         assert_eq!(rewrite(Dialect::Nvcc, line, injection), rewritten);
     }
-    assert_eq!(rewrite(Dialect::Clang, "-g -g0 --cuda-gpu-arch=sm_90 -c a.cu", &wide), "-g -g0 --cuda-gpu-arch=sm_90 -c a.cu -gline-tables-only");
+    assert_eq!(
+        rewrite(Dialect::Clang, "-g -g0 --cuda-gpu-arch=sm_90 -c a.cu", &wide),
+        "-g -g0 --cuda-gpu-arch=sm_90 -c a.cu -gline-tables-only"
+    );
 }
 
 const WORDS: &str = "-c|-dc|-dlink|-ptx|-cubin|-lib|-dlto|-G|-g|-g0|-lineinfo|-Xptxas -lineinfo|-Xcompiler -g|a.cu|b.o|-x cu|-o out|-o|-arch=sm_80|-arch sm_90a|\

@@ -10,13 +10,25 @@ use crate::support::{Outcome, Sandbox};
 pub fn disassemble(sandbox: &Sandbox, file: &str, flags: &str) -> Vec<(String, String)> {
     let (dir, file) = (tempfile::tempdir().unwrap(), sandbox.path(file));
     let bare = file.extension().is_some_and(|ending| ending == "cubin" || ending == "bin");
-    let extract = if bare { format!("cp '{}' bare.cubin", file.display()) } else { format!("cuobjdump -xelf all '{}' || true", file.display()) };
+    let extract = if bare {
+        format!("cp '{}' bare.cubin", file.display())
+    } else {
+        format!("cuobjdump -xelf all '{}' || true", file.display())
+    };
     sandbox.command(&format!("cd '{}' && {extract}", dir.path().display())).output().unwrap();
     let read = |cubin: std::io::Result<std::fs::DirEntry>| {
-        let output = sandbox.command(&format!("nvdisasm -c {flags} '{}'", cubin.unwrap().path().display())).output().unwrap();
+        let output =
+            sandbox.command(&format!("nvdisasm -c {flags} '{}'", cubin.unwrap().path().display())).output().unwrap();
         assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
         let text = String::from_utf8(output.stdout).unwrap();
-        (Regex::new(r"(?i)\.target\s+(sm_\w+)|EF_CUDA_(SM\d+)").unwrap().captures(&text).map(|found| found.extract::<1>().1[0].replace("SM", "sm_")).unwrap_or_default(), text)
+        (
+            Regex::new(r"(?i)\.target\s+(sm_\w+)|EF_CUDA_(SM\d+)")
+                .unwrap()
+                .captures(&text)
+                .map(|found| found.extract::<1>().1[0].replace("SM", "sm_"))
+                .unwrap_or_default(),
+            text,
+        )
     };
     std::fs::read_dir(dir.path()).unwrap().map(read).collect()
 }
@@ -25,7 +37,9 @@ pub fn disassemble(sandbox: &Sandbox, file: &str, flags: &str) -> Vec<(String, S
 pub fn kernels(sandbox: &Sandbox, file: &str) -> BTreeMap<(String, String), bool> {
     let mut found = BTreeMap::new();
     for (arch, text) in disassemble(sandbox, file, "-g") {
-        for section in text.split("//--------------------- .text.").skip(1).filter(|section| section.contains("STO_CUDA_ENTRY")) {
+        for section in
+            text.split("//--------------------- .text.").skip(1).filter(|section| section.contains("STO_CUDA_ENTRY"))
+        {
             found.insert((arch.clone(), section.split(' ').next().unwrap().to_owned()), section.contains("//## File"));
         }
     }
@@ -36,12 +50,17 @@ pub fn kernels(sandbox: &Sandbox, file: &str) -> BTreeMap<(String, String), bool
 #[track_caller]
 pub fn assert_rebuilt(sandbox: &Sandbox, built: &Outcome) {
     let mut seen = 0;
-    for target in built.list("targets").iter().filter(|target| target["line_info"] != "none" && target["exempt"] == false) {
+    for target in
+        built.list("targets").iter().filter(|target| target["line_info"] != "none" && target["exempt"] == false)
+    {
         assert_eq!((&target["line_info"], &target["evidence"]), (&"full".into(), &"artifact".into()), "{target}");
         let artifact = target["artifact"].as_str().unwrap();
         if artifact.ends_with(".ptx") {
             let text = sandbox.read(artifact);
-            assert!(text.contains(".loc") && Regex::new(r"\.target sm_([5-8]\d|90)\b").unwrap().is_match(&text), "{target}");
+            assert!(
+                text.contains(".loc") && Regex::new(r"\.target sm_([5-8]\d|90)\b").unwrap().is_match(&text),
+                "{target}"
+            );
             seen += 1;
             continue;
         }

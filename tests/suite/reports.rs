@@ -11,7 +11,9 @@ fn with_log(name: &str) -> Sandbox {
     let mut sandbox = bare();
     sandbox.ok("git init -q");
     sandbox.dir = sandbox.path("sub dir");
-    sandbox.copy("tests/zoo/zoo.cu", "zoo.cu").write("run.log", recording(name).replace("/src/zoo", sandbox.dir.to_str().unwrap()));
+    sandbox
+        .copy("tests/zoo/zoo.cu", "zoo.cu")
+        .write("run.log", recording(name).replace("/src/zoo", sandbox.dir.to_str().unwrap()));
     sandbox
 }
 
@@ -20,8 +22,16 @@ fn the_report_for_people() {
     let sandbox = with_log("2025.3/inlined/log.txt");
     assert_eq!(sandbox.sh("cargo-cudacheck explain run.log").exits(1).stdout, include_str!("../formats/inlined.txt"));
     assert!(sandbox.sh("cargo-cudacheck explain run.log --color always").stdout.contains('\x1b'));
-    let on_terminal = |variables: &str| sandbox.sh(&format!("TERM=xterm {variables} {} -c 'import pty; pty.spawn([\"cargo-cudacheck\", \"explain\", \"run.log\"])'", tool("python/bin/python").display()));
-    assert_eq!(["", "NO_COLOR=1"].map(|variables| on_terminal(variables).says("invalid-read").stdout.contains('\x1b')), [true, false]);
+    let on_terminal = |variables: &str| {
+        sandbox.sh(&format!(
+            "TERM=xterm {variables} {} -c 'import pty; pty.spawn([\"cargo-cudacheck\", \"explain\", \"run.log\"])'",
+            tool("python/bin/python").display()
+        ))
+    };
+    assert_eq!(
+        ["", "NO_COLOR=1"].map(|variables| on_terminal(variables).says("invalid-read").stdout.contains('\x1b')),
+        [true, false]
+    );
 }
 
 #[test]
@@ -38,7 +48,9 @@ fn json_has_every_field_of_the_interface() {
         ("/set_aside/0", "kind reason fingerprint"),
     ];
     for (pointer, names) in fields {
-        names.split(' ').for_each(|name| assert!(outcome.report.pointer(pointer).unwrap().get(name).is_some(), "{pointer}/{name}"));
+        names
+            .split(' ')
+            .for_each(|name| assert!(outcome.report.pointer(pointer).unwrap().get(name).is_some(), "{pointer}/{name}"));
     }
     sandbox.set("STAND_IN_GPUS", "0");
     assert_eq!(sandbox.json("doctor").exits(3).report["findings"], json!([]));
@@ -48,7 +60,11 @@ fn json_has_every_field_of_the_interface() {
 fn all_formats(sandbox: &Sandbox, command: &str) -> Value {
     sandbox.sh(&format!("cargo-cudacheck {command} --output sarif=r.sarif --output junit=r.xml --output github=r.github --output human=r.txt"));
     let check = "import json, sys, jsonschema, xml.dom.minidom as x; x.parse('r.xml'); jsonschema.validate(json.load(open('r.sarif')), json.load(open(sys.argv[1])))";
-    sandbox.ok(&format!("{}/bin/python -c \"{check}\" {}", tool("helpers").display(), tool("sarif/schema.json").display()));
+    sandbox.ok(&format!(
+        "{}/bin/python -c \"{check}\" {}",
+        tool("helpers").display(),
+        tool("sarif/schema.json").display()
+    ));
     serde_json::from_str(&sandbox.read("r.sarif")).unwrap()
 }
 
@@ -58,8 +74,15 @@ fn formats_for_ci_have_paths_from_the_top_of_the_repository() {
     let sarif = all_formats(&sandbox, "explain run.log");
     let result = &sarif["runs"][0]["results"][0];
     assert_eq!(result["locations"][0]["physicalLocation"]["artifactLocation"]["uri"], "sub%20dir/zoo.cu");
-    assert_eq!(result["partialFingerprints"]["cudacheck/v1"], sandbox.json("explain run.log").list("findings")[0]["fingerprint"]);
-    assert!(sandbox.read("r.github").starts_with("::error file=sub dir/zoo.cu,line=10,title=invalid-read::out-of-bounds read"));
+    assert_eq!(
+        result["partialFingerprints"]["cudacheck/v1"],
+        sandbox.json("explain run.log").list("findings")[0]["fingerprint"]
+    );
+    assert!(
+        sandbox
+            .read("r.github")
+            .starts_with("::error file=sub dir/zoo.cu,line=10,title=invalid-read::out-of-bounds read")
+    );
     assert!(sandbox.read("r.xml").contains("<failure"));
     all_formats(&sandbox, "doctor");
     assert!(sandbox.read("r.xml").contains("<error"));
@@ -69,8 +92,11 @@ fn formats_for_ci_have_paths_from_the_top_of_the_repository() {
 fn names_and_output_stay_text() {
     let sandbox = with_stand_ins();
     let hostile = "]]></a>&\x1b[2J\x07\r::stop-commands::x ##[error]%0A";
-    sandbox.write("hostile.txt", format!("{hostile}\n::error::forged\n")).write("run.log", recording("2025.3/oob-write/log.txt").replace("oob_write", &hostile.replace('\r', "")));
-    sandbox.cmake("NONE", "add_test(NAME [=[<\"a&b\">]=] COMMAND sh -c \"cat ${CMAKE_SOURCE_DIR}/hostile.txt && false\")");
+    sandbox
+        .write("hostile.txt", format!("{hostile}\n::error::forged\n"))
+        .write("run.log", recording("2025.3/oob-write/log.txt").replace("oob_write", &hostile.replace('\r', "")));
+    sandbox
+        .cmake("NONE", "add_test(NAME [=[<\"a&b\">]=] COMMAND sh -c \"cat ${CMAKE_SOURCE_DIR}/hostile.txt && false\")");
     for command in ["test", "explain run.log"] {
         all_formats(&sandbox, command);
         let (human, github) = (sandbox.read("r.txt"), sandbox.read("r.github"));

@@ -13,10 +13,13 @@ fn exec(sandbox: &Sandbox, options: &str, script: &str) -> Outcome {
 
 #[test]
 fn one_bug_is_one_finding_and_its_aftermath_is_set_aside() {
-    let outcome = exec(&with_stand_ins(), "", "did oob-write").exits(1).says("not used: racecheck, initcheck, synccheck");
+    let sandbox = with_stand_ins();
+    let outcome = exec(&sandbox, "", "did oob-write").exits(1).says("not used: racecheck, initcheck, synccheck");
     assert_eq!(outcome.findings(), [("invalid-write", "zoo.cu", 18)]);
     assert_eq!((&outcome.list("findings")[0]["count"], outcome.list("set_aside").len()), (&json!(4), 3));
-    assert!(std::fs::read_to_string(outcome.list("runs")[0]["log"].as_str().unwrap()).unwrap().contains("ERROR SUMMARY"));
+    assert!(
+        std::fs::read_to_string(outcome.list("runs")[0]["log"].as_str().unwrap()).unwrap().contains("ERROR SUMMARY")
+    );
 }
 
 #[test]
@@ -32,7 +35,11 @@ fn the_program_keeps_its_streams_and_cannot_fake_a_log() {
 fn the_ways_to_end_before_cuda_are_told_apart() {
     let sandbox = with_stand_ins();
     assert_eq!(exec(&sandbox, "", "true").exits(3).names("nothing-checked").runs(), [("script", "no-cuda")]);
-    exec(&sandbox, "", "echo last words >&2; kill -ABRT $$").exits(3).names("exited-before-cuda").says("SIGABRT").says("output: last words");
+    exec(&sandbox, "", "echo last words >&2; kill -ABRT $$")
+        .exits(3)
+        .names("exited-before-cuda")
+        .says("SIGABRT")
+        .says("output: last words");
     exec(&sandbox, "", "exit 9").exits(3).says("exited with code 9 before its first CUDA call");
     sandbox.ok("echo 'int f;' | cc -shared -xc - -o libgone.so && echo 'extern int f; int main() { return f; }' | cc -xc - -L. -lgone -o needy");
     sandbox.json("exec ./needy").exits(3).says("the shared library libgone.so was not found");
@@ -47,8 +54,13 @@ fn records_past_the_print_limit_are_not_taken_to_be_harmless() {
     let noise = exec(&sandbox, "", "did bad-device").exits(1);
     sandbox.ok(&format!("cargo-cudacheck waive {} --reason 'it probes'", noise.list("findings")[0]["fingerprint"]));
     exec(&sandbox, "", "did bad-device 1500").exits(0).says("set aside: 1,500 records, waived: it probes");
-    assert_eq!(exec(&sandbox, "", "did bad-device 1500; did oob-write").exits(1).findings(), [("invalid-write", "zoo.cu", 18)]);
-    exec(&sandbox, "--sanitizer-arg --print-limit=10", "did bad-device 20; did oob-write").exits(3).names("log-incomplete");
+    assert_eq!(
+        exec(&sandbox, "", "did bad-device 1500; did oob-write").exits(1).findings(),
+        [("invalid-write", "zoo.cu", 18)]
+    );
+    exec(&sandbox, "--sanitizer-arg --print-limit=10", "did bad-device 20; did oob-write")
+        .exits(3)
+        .names("log-incomplete");
     exec(&sandbox, "--strict", "did bad-device").exits(1);
     assert_eq!(exec(&sandbox, "", "did clean").exits(0).diagnostic("unused-waiver")["line"], 1);
 }
@@ -56,8 +68,11 @@ fn records_past_the_print_limit_are_not_taken_to_be_harmless() {
 #[test]
 fn flags_follow_the_options_and_the_version() {
     let mut sandbox = with_stand_ins();
-    let flags = |sandbox: &Sandbox, options: &str| exec(sandbox, options, "did clean; echo $STAND_IN_FLAGS >&2").exits(0);
-    flags(&sandbox, "").says("--destroy-on-device-error kernel --padding 256 --leak-check full").says("--target-processes all");
+    let flags =
+        |sandbox: &Sandbox, options: &str| exec(sandbox, options, "did clean; echo $STAND_IN_FLAGS >&2").exits(0);
+    flags(&sandbox, "")
+        .says("--destroy-on-device-error kernel --padding 256 --leak-check full")
+        .says("--target-processes all");
     assert!(!flags(&sandbox, "--no-leak-check").stderr.contains("--leak-check"));
     assert_eq!(flags(&sandbox, "--tool ALL").says("--racecheck-num-workers").runs().len(), 4);
     flags(sandbox.write("known.xml", ""), "--suppressions known.xml").says("/known.xml");
@@ -84,7 +99,8 @@ const HANGS: &str = "did oob-write; setsid sleep 600 & echo $! > daemon; sleep 0
 #[track_caller]
 fn assert_ended(sandbox: &Sandbox, outcome: Outcome) {
     assert_eq!(outcome.exits(1).findings(), [("invalid-write", "zoo.cu", 18)]);
-    let state = std::fs::read_to_string(format!("/proc/{}/stat", sandbox.read("daemon").trim())).unwrap_or(") Z".to_owned());
+    let state =
+        std::fs::read_to_string(format!("/proc/{}/stat", sandbox.read("daemon").trim())).unwrap_or(") Z".to_owned());
     assert!(state.contains(") Z"), "{state}");
 }
 
@@ -99,9 +115,13 @@ fn a_time_out_ends_the_tree_and_keeps_the_findings() {
 fn so_does_a_signal() {
     for signal in ["INT", "TERM"] {
         let sandbox = with_stand_ins();
-        let mut command = sandbox.write("script", format!("#!/bin/bash\n{HANGS}\n")).command("exec cargo-cudacheck exec --format json --timeout 100 ./script 2> errors");
+        let mut command = sandbox
+            .write("script", format!("#!/bin/bash\n{HANGS}\n"))
+            .command("exec cargo-cudacheck exec --format json --timeout 100 ./script 2> errors");
         let child = command.stdout(std::process::Stdio::piped()).spawn().unwrap();
-        (0..2000).take_while(|_| !sandbox.path("ready").exists()).for_each(|_| std::thread::sleep(Duration::from_millis(50)));
+        (0..2000)
+            .take_while(|_| !sandbox.path("ready").exists())
+            .for_each(|_| std::thread::sleep(Duration::from_millis(50)));
         sandbox.ok(&format!("kill -{signal} {}", child.id()));
         assert_ended(&sandbox, Outcome::of(signal, child.wait_with_output().unwrap()).names("interrupted"));
     }

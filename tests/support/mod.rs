@@ -14,7 +14,8 @@ pub fn root() -> PathBuf {
 }
 
 pub fn program() -> PathBuf {
-    std::env::var_os("CUDACHECK_PACK").map_or(env!("CARGO_BIN_EXE_cargo-cudacheck").into(), |_| root().join("cargo-cudacheck"))
+    std::env::var_os("CUDACHECK_PACK")
+        .map_or(env!("CARGO_BIN_EXE_cargo-cudacheck").into(), |_| root().join("cargo-cudacheck"))
 }
 
 /// The number of the line that ends in the comment `// planted: NAME`.
@@ -59,7 +60,12 @@ impl Sandbox {
     pub fn copy(&self, from: &str, to: &str) -> &Self {
         let from = root().join(from);
         let is_source = |entry: &walkdir::DirEntry| entry.file_name() != "build" && entry.file_name() != "target";
-        for file in walkdir::WalkDir::new(&from).into_iter().filter_entry(is_source).map(Result::unwrap).filter(|entry| entry.path().is_file()) {
+        for file in walkdir::WalkDir::new(&from)
+            .into_iter()
+            .filter_entry(is_source)
+            .map(Result::unwrap)
+            .filter(|entry| entry.path().is_file())
+        {
             let copy: PathBuf = self.path(to).join(file.path().strip_prefix(&from).unwrap()).components().collect();
             fs::create_dir_all(copy.parent().unwrap()).unwrap();
             fs::copy(file.path(), copy).unwrap();
@@ -98,10 +104,20 @@ impl Sandbox {
         let mut command = Command::new("bash");
         command.args(["-c", line]).current_dir(&self.dir).stdin(Stdio::null());
         // What Cargo tells this test is not for the Cargo that it starts.
-        let is_cargos = |name: &str| name.starts_with("CARGO_PKG") || name.starts_with("CARGO_MANIFEST") || ["CARGO_TARGET_DIR", "OUT_DIR"].contains(&name);
-        std::env::vars().filter(|(name, _)| is_cargos(name)).for_each(|(name, _)| drop(command.env_remove(name)));
+        let is_cargos = |name: &str| {
+            name.starts_with("CARGO_PKG")
+                || name.starts_with("CARGO_MANIFEST")
+                || ["CARGO_TARGET_DIR", "OUT_DIR"].contains(&name)
+        };
+        for (name, _) in std::env::vars().filter(|(name, _)| is_cargos(name)) {
+            command.env_remove(name);
+        }
         for (name, value) in &self.env {
-            if value.is_empty() { command.env_remove(name) } else { command.env(name, value) };
+            if value.is_empty() {
+                command.env_remove(name)
+            } else {
+                command.env(name, value)
+            };
         }
         command
     }
@@ -175,7 +191,10 @@ impl Outcome {
 
     #[track_caller]
     pub fn diagnostic(&self, code: &str) -> &Value {
-        self.list("diagnostics").iter().find(|diagnostic| diagnostic["code"] == code).unwrap_or_else(|| panic!("`{}` gives no {code}", self.line))
+        self.list("diagnostics")
+            .iter()
+            .find(|diagnostic| diagnostic["code"] == code)
+            .unwrap_or_else(|| panic!("`{}` gives no {code}", self.line))
     }
 
     #[track_caller]
@@ -188,14 +207,22 @@ impl Outcome {
     pub fn findings(&self) -> Vec<(&str, &str, u64)> {
         fn brief(finding: &Value) -> (&str, &str, u64) {
             let file = finding["file"].as_str().unwrap_or_default();
-            (finding["kind"].as_str().unwrap(), file.rsplit(['/', '\\']).next().unwrap(), finding["line"].as_u64().unwrap_or(0))
+            (
+                finding["kind"].as_str().unwrap(),
+                file.rsplit(['/', '\\']).next().unwrap(),
+                finding["line"].as_u64().unwrap_or(0),
+            )
         }
         self.list("findings").iter().map(brief).collect()
     }
 
     /// The name and status of each run, sorted.
     pub fn runs(&self) -> Vec<(&str, &str)> {
-        let mut runs: Vec<_> = self.list("runs").iter().map(|run| (run["name"].as_str().unwrap(), run["status"].as_str().unwrap())).collect();
+        let mut runs: Vec<_> = self
+            .list("runs")
+            .iter()
+            .map(|run| (run["name"].as_str().unwrap(), run["status"].as_str().unwrap()))
+            .collect();
         runs.sort();
         runs
     }

@@ -18,7 +18,14 @@ struct Daemon(Child);
 
 impl Daemon {
     fn start(command: &mut Command) -> Result<Self> {
-        Ok(Self(command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null()).spawn().with_context(|| format!("cannot start {command:?}"))?))
+        Ok(Self(
+            command
+                .stdin(Stdio::null())
+                .stdout(Stdio::null())
+                .stderr(Stdio::null())
+                .spawn()
+                .with_context(|| format!("cannot start {command:?}"))?,
+        ))
     }
 }
 
@@ -56,7 +63,12 @@ pub fn run() -> Result<()> {
     tools::install_all()?;
     if ["slurmctld", "slurmd", "srun", "munged", "mpirun"].iter().any(|program| which::which(program).is_err()) {
         shell::run(Command::new("apt-get").args(["update", "-qq"]))?;
-        shell::run(Command::new("apt-get").args(["install", "-y", "-qq", "--no-install-recommends"]).args(PACKAGES).env("DEBIAN_FRONTEND", "noninteractive"))?;
+        shell::run(
+            Command::new("apt-get")
+                .args(["install", "-y", "-qq", "--no-install-recommends"])
+                .args(PACKAGES)
+                .env("DEBIAN_FRONTEND", "noninteractive"),
+        )?;
     }
     let scratch = tempfile::tempdir()?;
     let (dir, file) = (scratch.path(), scratch.path().join("slurm.conf"));
@@ -66,10 +78,22 @@ pub fn run() -> Result<()> {
     fs::write(dir.join("gres.conf"), "Name=gpu File=/dev/null\nName=gpu File=/dev/zero\n")?;
     shell::run(Command::new("mungekey").arg("--keyfile").arg(dir.join("munge.key")))?;
     let files = [("socket", "socket"), ("key-file", "key"), ("pid-file", "pid"), ("seed-file", "seed")];
-    let _munge = Daemon::start(Command::new("munged").arg("--foreground").args(files.map(|(option, ending)| format!("--{option}={}/munge.{ending}", dir.display()))))?;
+    let _munge = Daemon::start(
+        Command::new("munged")
+            .arg("--foreground")
+            .args(files.map(|(option, ending)| format!("--{option}={}/munge.{ending}", dir.display()))),
+    )?;
     wait_until("munge", || dir.join("munge.socket").exists())?;
-    let _daemons = ["slurmctld", "slurmd"].into_iter().map(|name| Daemon::start(Command::new(name).arg("-D").env("SLURM_CONF", &file))).collect::<Result<Vec<_>>>()?;
-    let is_idle = || shell::read(Command::new("sinfo").args(["-h", "-o", "%T"]).env("SLURM_CONF", &file)).is_ok_and(|state| state.trim() == "idle");
-    wait_until("Slurm", is_idle).with_context(|| ["control.log", "node.log"].map(|log| fs::read_to_string(dir.join(log)).unwrap_or_default()).concat())?;
+    let _daemons = ["slurmctld", "slurmd"]
+        .into_iter()
+        .map(|name| Daemon::start(Command::new(name).arg("-D").env("SLURM_CONF", &file)))
+        .collect::<Result<Vec<_>>>()?;
+    let is_idle = || {
+        shell::read(Command::new("sinfo").args(["-h", "-o", "%T"]).env("SLURM_CONF", &file))
+            .is_ok_and(|state| state.trim() == "idle")
+    };
+    wait_until("Slurm", is_idle).with_context(|| {
+        ["control.log", "node.log"].map(|log| fs::read_to_string(dir.join(log)).unwrap_or_default()).concat()
+    })?;
     shell::run(shell::cargo().args(["test", "--locked", "--test", "cluster"]).env("SLURM_CONF", &file))
 }

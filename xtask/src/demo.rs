@@ -25,10 +25,14 @@ pub fn run() -> Result<()> {
     let arguments: &[&str] = if can_run { &[] } else { &["--arch", "sm_90"] };
     println!("\n$ cd examples/simulation && cargo cudacheck {}", arguments.join(" "));
     match (cudacheck(arguments)?.status()?.code(), can_run) {
-        (Some(1), true) => println!("\nThat is the planted bug. Change `y >= 0` to `y > 0` in fluxes/fluxes.cu, and the run is clean."),
+        (Some(1), true) => {
+            println!("\nThat is the planted bug. Change `y >= 0` to `y > 0` in fluxes/fluxes.cu, and the run is clean.")
+        }
         (Some(3), false) => {
             println!("\nNo kernel can run here, so the demo went as far as the verified rebuild.");
-            println!("What follows is the report for a RECORDING of this example, made on an H100. It did not run here.\n");
+            println!(
+                "What follows is the report for a RECORDING of this example, made on an H100. It did not run here.\n"
+            );
             let explained = cudacheck(&["explain", "recorded-on-h100.log"])?.status()?;
             ensure!(explained.code() == Some(1), "the recording gave no finding");
         }

@@ -27,8 +27,12 @@ pub fn make(arch: &str) -> Result<()> {
     bench::write_rust_tests(&scratch.path().join("rust-tests"))?;
     for name in ["cc-dependency", "cudarc-nvrtc", "rust-tests"] {
         let mut build = Command::new(&program);
-        build.current_dir(scratch.path().join(name)).args(["build", "--arch", arch, "--archive"]).arg(archives.join(format!("{name}.tar.zst")));
-        shell::run(tools::with_toolkit(&mut build)?.env_remove("CARGO_TARGET_DIR")).with_context(|| format!("cannot archive {name}"))?;
+        build
+            .current_dir(scratch.path().join(name))
+            .args(["build", "--arch", arch, "--archive"])
+            .arg(archives.join(format!("{name}.tar.zst")));
+        shell::run(tools::with_toolkit(&mut build)?.env_remove("CARGO_TARGET_DIR"))
+            .with_context(|| format!("cannot archive {name}"))?;
     }
     let size = size_of(&pack);
     ensure!(size < MAX_SIZE, "the pack has {size} bytes, and must stay under {MAX_SIZE}");
@@ -37,5 +41,10 @@ pub fn make(arch: &str) -> Result<()> {
 }
 
 fn size_of(dir: &Path) -> u64 {
-    walkdir::WalkDir::new(dir).into_iter().flatten().filter_map(|entry| entry.metadata().ok()).map(|file| file.len()).sum()
+    walkdir::WalkDir::new(dir)
+        .into_iter()
+        .flatten()
+        .filter_map(|entry| entry.metadata().ok())
+        .map(|file| file.len())
+        .sum()
 }

@@ -71,7 +71,9 @@ pub fn fresh(path: PathBuf) -> Result<PathBuf> {
 pub fn test_program(name: &str) -> Result<PathBuf> {
     let messages = read(cargo().args(["test", "--locked", "--no-run", "--message-format=json", "--test", name]))?;
     let mut artifacts = messages.lines().filter_map(|line| serde_json::from_str::<serde_json::Value>(line).ok());
-    let program = artifacts.find_map(|artifact| artifact["executable"].as_str().filter(|_| artifact["target"]["name"] == name).map(PathBuf::from));
+    let program = artifacts.find_map(|artifact| {
+        artifact["executable"].as_str().filter(|_| artifact["target"]["name"] == name).map(PathBuf::from)
+    });
     program.context("Cargo built no test")
 }
 

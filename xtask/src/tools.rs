@@ -99,6 +99,8 @@ pub fn install_toolkit() -> Result<()> {
         symlink("lib", cuda.join("lib64"))?;
         let target = shell::fresh(cuda.join(format!("targets/{}-linux", env::consts::ARCH)))?;
         ["lib", "include"].iter().try_for_each(|dir| symlink(format!("../../{dir}"), target.join(dir)))?;
+        symlink("../lib", cuda.join("nvvm/lib64"))?;
+        symlink("libnvvm.so.4", cuda.join("lib/libnvvm.so"))?;
         symlink("libcudart.so.13", cuda.join("lib/libcudart.so"))?;
         symlink("libnvrtc.so.13", cuda.join("lib/libnvrtc.so"))?;
         Ok(symlink(cuda, folder.join("cuda"))?)

@@ -18,7 +18,10 @@ pub fn pack(path: &Path, built: &Built, manifest: Manifest, included: &[String],
     let mut contents = Contents::of(built, included, base)?;
     contents.files.retain(|file| !is_archive(file));
     let size = contents.files.iter().filter_map(|file| file.metadata().ok()).map(|file| file.len()).sum();
-    ensure!(size <= MAX_SIZE, "the archive would hold {size} bytes, and the limit is {MAX_SIZE}; move large data out of the project's folder");
+    ensure!(
+        size <= MAX_SIZE,
+        "the archive would hold {size} bytes, and the limit is {MAX_SIZE}; move large data out of the project's folder"
+    );
     let manifest = serde_json::to_vec(&Manifest {
         format: FORMAT,
         project: built.project.clone(),

@@ -16,14 +16,20 @@ fn open(path: &Path) -> Result<tar::Archive<impl Read + use<>>> {
 
 fn manifest(entries: &mut tar::Entries<impl Read>) -> Result<Manifest> {
     let mut first = entries.next().context("it is empty")??;
-    ensure!(first.path()? == Path::new(MANIFEST) && first.size() <= MAX_MANIFEST_SIZE, "it does not start with a {MANIFEST} of at most {MAX_MANIFEST_SIZE} bytes");
+    ensure!(
+        first.path()? == Path::new(MANIFEST) && first.size() <= MAX_MANIFEST_SIZE,
+        "it does not start with a {MANIFEST} of at most {MAX_MANIFEST_SIZE} bytes"
+    );
     let document: serde_json::Value = serde_json::from_reader(io::BufReader::new(&mut first))?;
     let format = document["format"].as_u64().context("its manifest has no format")?;
     ensure!(format <= FORMAT.into(), "it has format {format}, which needs a newer cargo-cudacheck");
     let manifest: Manifest = serde_json::from_value(document)?;
     ensure!(manifest.size <= MAX_SIZE, "it holds {} bytes, and the limit is {MAX_SIZE}", manifest.size);
     let units = &manifest.project.units;
-    ensure!(units.iter().flat_map(|unit| &unit.links).all(|link| *link < units.len()), "its manifest links a target that it does not list");
+    ensure!(
+        units.iter().flat_map(|unit| &unit.links).all(|link| *link < units.len()),
+        "its manifest links a target that it does not list"
+    );
     Ok(manifest)
 }
 
@@ -45,11 +51,23 @@ pub fn unpack(path: &Path, dir: &Path) -> Result<(Manifest, PathBuf)> {
         for entry in entries {
             let mut entry = entry?;
             let (name, kind) = (entry.path()?.into_owned(), entry.header().entry_type());
-            ensure!(name.starts_with(FILES) && name.components().all(|part| matches!(part, Component::Normal(_))), "its path {} leaves its folder", name.display());
-            ensure!(kind.is_file() || kind.is_dir(), "{} in it is a link or a device, which could lead out of its folder", name.display());
+            ensure!(
+                name.starts_with(FILES) && name.components().all(|part| matches!(part, Component::Normal(_))),
+                "its path {} leaves its folder",
+                name.display()
+            );
+            ensure!(
+                kind.is_file() || kind.is_dir(),
+                "{} in it is a link or a device, which could lead out of its folder",
+                name.display()
+            );
             size = size.saturating_add(entry.size());
             ensure!(size <= manifest.size, "it holds more than its manifest says");
-            if kind.is_dir() { work_dir::create_dir(&dir.join(name))? } else { ensure!(entry.unpack_in(dir)?, "its path {} leaves its folder", name.display()) }
+            if kind.is_dir() {
+                work_dir::create_dir(&dir.join(name))?
+            } else {
+                ensure!(entry.unpack_in(dir)?, "its path {} leaves its folder", name.display())
+            }
         }
         ensure!(size == manifest.size, "it holds less than its manifest says");
         // The checksum comes last.
@@ -63,9 +81,18 @@ pub fn unpack(path: &Path, dir: &Path) -> Result<(Manifest, PathBuf)> {
 }
 
 fn relocate(manifest: &mut Manifest, files: &Path) -> Result<()> {
-    let roots: Vec<String> = manifest.roots.iter().map(|root| regex::escape(text::lossy(root).trim_end_matches('/'))).filter(|root| !root.is_empty()).collect();
-    let root = regex::Regex::new(&format!(r#"(^|[\s=:;,"']|^-\w)((?:{})(?:$|[/\s:;,"']))"#, roots.join("|"))).context("the archive's manifest is damaged")?;
-    let moved = |text: &str| root.replace_all(text, |found: &regex::Captures| format!("{}{}{}", &found[1], files.display(), &found[2])).into_owned();
+    let roots: Vec<String> = manifest
+        .roots
+        .iter()
+        .map(|root| regex::escape(text::lossy(root).trim_end_matches('/')))
+        .filter(|root| !root.is_empty())
+        .collect();
+    let root = regex::Regex::new(&format!(r#"(^|[\s=:;,"']|^-\w)((?:{})(?:$|[/\s:;,"']))"#, roots.join("|")))
+        .context("the archive's manifest is damaged")?;
+    let moved = |text: &str| {
+        root.replace_all(text, |found: &regex::Captures| format!("{}{}{}", &found[1], files.display(), &found[2]))
+            .into_owned()
+    };
     let moved = |text: &str| if roots.is_empty() { text.to_owned() } else { moved(text) };
     let move_path = |path: &mut PathBuf| *path = moved(&text::lossy(&path)).into();
     let Manifest { suite, targets, library_dirs, .. } = manifest;
@@ -73,14 +100,19 @@ fn relocate(manifest: &mut Manifest, files: &Path) -> Result<()> {
         command.iter_mut().chain(env.values_mut().flatten()).for_each(|text| *text = moved(text));
         dir.iter_mut().chain(&mut outcome.required_files).for_each(move_path);
         // CMake, Python and mpiexec are wherever this machine has them.
-        if let Some(tool) = command.first_mut().filter(|tool| tool.starts_with('/') && !Path::new(tool).starts_with(files) && !Path::new(tool).exists()) {
+        if let Some(tool) = command
+            .first_mut()
+            .filter(|tool| tool.starts_with('/') && !Path::new(tool).starts_with(files) && !Path::new(tool).exists())
+        {
             *tool = text::base_name(tool).to_owned();
         }
         let own = std::env::var(os::LIBRARY_PATH_VARIABLE).ok().filter(|own| !own.is_empty());
         if let Some((Some(stored), own)) = env.get_mut(os::LIBRARY_PATH_VARIABLE).zip(own) {
             *stored += &format!(":{own}");
         }
-        library_dirs.iter().for_each(|dir| process::prepend_path(env, os::LIBRARY_PATH_VARIABLE, &files.join(text::relative(dir, "/".as_ref()))));
+        library_dirs.iter().for_each(|dir| {
+            process::prepend_path(env, os::LIBRARY_PATH_VARIABLE, &files.join(text::relative(dir, "/".as_ref())))
+        });
     }
     targets.iter_mut().flat_map(|target| &mut target.artifact).for_each(move_path);
     Ok(())

@@ -1,6 +1,6 @@
 //! Units for files that no project here compiles.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
@@ -8,7 +8,7 @@ use anyhow::{Context, Result};
 use super::artifacts::piece;
 use crate::device_code::{self, Depth, Summary};
 use crate::project::{Cure, Evidence, Origin, Piece, Project, Unit};
-use crate::text;
+use crate::{arch, text};
 
 /// Whether the file is one of NVIDIA's libraries, which ship without lines and with many architectures.
 pub fn is_vendor_library(path: &Path) -> bool {
@@ -29,18 +29,33 @@ fn file_unit(name: String, path: &Path, origin: Origin) -> Unit {
 /// The unit for a library that the project links but does not describe. It is named as `-l` would name it.
 pub fn prebuilt(path: &Path) -> Unit {
     let file = text::file_name(path);
-    let name = text::pattern!(r"^lib(.+?)\.(a|so(\.\d+)*)$").captures(&file).map_or(file.clone(), |found| found[1].to_owned());
+    let name =
+        text::pattern!(r"^lib(.+?)\.(a|so(\.\d+)*)$").captures(&file).map_or(file.clone(), |found| found[1].to_owned());
     file_unit(name, path, Origin::Prebuilt)
 }
 
-fn pieces(summaries: &[Summary], depth: Depth) -> Vec<Piece> {
-    // In a linked file, separable objects are what the device link left behind. The GPU never sees them.
-    let loadable = summaries.iter().filter(|summary| !(summary.relocatable && summary.in_linked_file));
+/// Gives the unit all the code in its file.
+fn fill(unit: &mut Unit, summaries: &[Summary], depth: Depth) {
+    // In a linked file, separable objects are what the device link was made from. A GPU loads only its result.
+    let (objects, loadable): (Vec<&Summary>, Vec<&Summary>) =
+        summaries.iter().partition(|summary| summary.relocatable && summary.in_linked_file);
+    let inputs: HashSet<&String> =
+        objects.iter().flat_map(|object| &object.functions).map(|function| &function.name).collect();
+    let is_linked = |summary: &Summary| {
+        depth == Depth::Architectures || summary.functions.iter().any(|function| inputs.contains(&function.name))
+    };
     let described = |summary: &Summary| match depth {
-        Depth::Architectures => Some(Piece { archs: summary.archs.clone(), ptx_isa: summary.ptx_isa, ..Piece::default() }),
+        Depth::Architectures => {
+            Some(Piece { archs: summary.archs.clone(), ptx_isa: summary.ptx_isa, ..Piece::default() })
+        }
         _ => piece(summary, &summary.functions.iter().collect::<Vec<_>>()),
     };
-    loadable.filter_map(described).filter(|piece| !piece.archs.is_empty()).collect()
+    let pieces = loadable.into_iter().filter_map(|summary| {
+        Some(Piece { is_linked: !objects.is_empty() && is_linked(summary), ..described(summary)? })
+    });
+    unit.pieces = pieces.filter(|piece| !piece.archs.is_empty()).collect();
+    unit.relinks_from = arch::relinks_from(objects.iter().map(|object| &object.archs));
+    unit.evidence = Evidence::Artifact;
 }
 
 /// The named files and the shared libraries that they load. Each unit covers all the code in its file.
@@ -50,16 +65,19 @@ pub fn describe_files(named: &[PathBuf], archs_only: bool) -> Result<Project> {
     for path in named {
         let read = |depth: Depth| {
             let summaries = device_code::read(path, depth)?;
-            let unknown = || format!("{} is not a program, library, object, archive, fatbin, cubin or PTX", path.display());
-            anyhow::Ok(pieces(&summaries.with_context(unknown)?, depth))
+            let unknown =
+                || format!("{} is not a program, library, object, archive, fatbin, cubin or PTX", path.display());
+            summaries.with_context(unknown)
         };
-        let mut pieces = read(if archs_only { Depth::Architectures } else { Depth::Embedded })?;
-        if archs_only && pieces.is_empty() {
-            pieces = read(Depth::Embedded)?.into_iter().map(|piece| Piece { archs: piece.archs, ..Piece::default() }).collect();
+        let depth = if archs_only { Depth::Architectures } else { Depth::Embedded };
+        let mut summaries = read(depth)?;
+        if archs_only && summaries.is_empty() {
+            summaries = read(Depth::Embedded)?;
         }
         known.insert(path.canonicalize()?, project.units.len());
-        let unit = file_unit(text::file_name(path), &std::path::absolute(path)?, Origin::Given);
-        project.units.push(Unit { pieces, evidence: Evidence::Artifact, ..unit });
+        let mut unit = file_unit(text::file_name(path), &std::path::absolute(path)?, Origin::Given);
+        fill(&mut unit, &summaries, depth);
+        project.units.push(unit);
     }
     for (index, path) in named.iter().enumerate() {
         let libraries = device_code::libraries(path)?;
@@ -67,10 +85,13 @@ pub fn describe_files(named: &[PathBuf], archs_only: bool) -> Result<Project> {
             let linked = *known.entry(library.canonicalize()?).or_insert_with(|| {
                 let is_vendor = is_vendor_library(&library);
                 let depth = if archs_only || is_vendor { Depth::Architectures } else { Depth::Functions };
-                let mut unit = file_unit(text::file_name(&library), &library, if is_vendor { Origin::Vendor } else { Origin::Prebuilt });
-                unit.evidence = Evidence::Artifact;
+                let mut unit = file_unit(
+                    text::file_name(&library),
+                    &library,
+                    if is_vendor { Origin::Vendor } else { Origin::Prebuilt },
+                );
                 match device_code::read(&library, depth) {
-                    Ok(summaries) => unit.pieces = pieces(&summaries.unwrap_or_default(), depth),
+                    Ok(summaries) => fill(&mut unit, &summaries.unwrap_or_default(), depth),
                     Err(error) => unit.unknown = Some(format!("{error:#}")),
                 }
                 project.units.push(unit);
@@ -80,7 +101,9 @@ pub fn describe_files(named: &[PathBuf], archs_only: bool) -> Result<Project> {
         }
         // The C library of another machine holds no kernels. Any other library might.
         let is_system = text::pattern!(r"^(ld-linux.*|lib(c|m|dl|rt|pthread|util|gomp|gcc_s|stdc\+\+)\.so.*)$");
-        for name in libraries.missing.into_iter().filter(|name| !is_vendor_library(name.as_ref()) && !is_system.is_match(name)) {
+        for name in
+            libraries.missing.into_iter().filter(|name| !is_vendor_library(name.as_ref()) && !is_system.is_match(name))
+        {
             let linked = project.units.len();
             project.units[index].links.push(linked);
             let unknown = Some("the loader would not find it; add its folder to LD_LIBRARY_PATH".to_owned());

@@ -9,7 +9,9 @@ use crate::{device_code, text};
 
 /// The file that `-lNAME` means.
 pub fn find_library(name: &str, dirs: &[PathBuf]) -> Option<PathBuf> {
-    let files = name.strip_prefix(':').map_or_else(|| vec![format!("lib{name}.so"), format!("lib{name}.a")], |file| vec![file.to_owned()]);
+    let files = name
+        .strip_prefix(':')
+        .map_or_else(|| vec![format!("lib{name}.so"), format!("lib{name}.a")], |file| vec![file.to_owned()]);
     dirs.iter().flat_map(|dir| files.iter().map(|file| dir.join(file))).find(|path| path.is_file())
 }
 
@@ -20,7 +22,12 @@ pub struct Libraries(HashMap<PathBuf, Option<usize>>);
 impl Libraries {
     /// The unit for a library, with those for the libraries that it loads. `None` for the toolkit's runtime and
     /// NVIDIA's shared libraries. Their static ones get a unit so that their kernels are not taken for the program's.
-    pub fn add(&mut self, project: &mut Project, file: &Path, site: impl Fn() -> Option<(PathBuf, u32)>) -> Option<usize> {
+    pub fn add(
+        &mut self,
+        project: &mut Project,
+        file: &Path,
+        site: impl Fn() -> Option<(PathBuf, u32)>,
+    ) -> Option<usize> {
         if let Some(known) = self.0.get(file) {
             return *known;
         }
@@ -28,7 +35,11 @@ impl Libraries {
         self.0.insert(file.to_owned(), index);
         if let Some(index) = index {
             let loaded = device_code::libraries(file).map(|libraries| libraries.found).unwrap_or_default();
-            let links = loaded.iter().filter_map(|library| self.unit(project, library, site())).filter(|link| *link != index).collect();
+            let links = loaded
+                .iter()
+                .filter_map(|library| self.unit(project, library, site()))
+                .filter(|link| *link != index)
+                .collect();
             project.units[index].links = links;
         }
         index
@@ -40,7 +51,11 @@ impl Libraries {
             if is_vendor && text::pattern!(r"cudart|cudadevrt|culibos|\.so").is_match(&text::file_name(file)) {
                 return None;
             }
-            project.units.push(Unit { site, origin: if is_vendor { Origin::Vendor } else { Origin::Prebuilt }, ..prebuilt(file) });
+            project.units.push(Unit {
+                site,
+                origin: if is_vendor { Origin::Vendor } else { Origin::Prebuilt },
+                ..prebuilt(file)
+            });
             Some(project.units.len() - 1)
         })
     }

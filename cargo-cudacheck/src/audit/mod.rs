@@ -46,17 +46,24 @@ pub fn audit(project: &Project, hardware: &Hardware) -> Vec<Diagnostic> {
 fn complaints(project: &Project, hardware: &Hardware) -> Vec<Complaint> {
     let mut all = Vec::new();
     for (index, unit) in project.units.iter().enumerate() {
-        let at_run_time = "it compiles kernels through NVRTC when it runs; `test`, `run` and `exec` give those line info";
+        let at_run_time =
+            "it compiles kernels through NVRTC when it runs; `test`, `run` and `exec` give those line info";
         let unknown = unit.unknown.as_deref().or(unit.compiles_at_run_time.then_some(at_run_time)).map(|why| {
             let message = format!("`{}` was not checked: {why}", unit.name);
             let diagnostic = Diagnostic::warning(Code::LineInfoUnknown, message);
-            Complaint { unit: index, diagnostic: diagnostic.help("`--allow-unknown` accepts this, and so does `exempt` in cudacheck.toml"), curable: false }
+            Complaint {
+                unit: index,
+                diagnostic: diagnostic.help("`--allow-unknown` accepts this, and so does `exempt` in cudacheck.toml"),
+                curable: false,
+            }
         });
         all.extend(missing_lines(index, unit).into_iter().chain(unknown));
         all.extend(hardware.gpus.iter().flat_map(|gpu| architectures::against_gpu(index, unit, *gpu, hardware.driver)));
     }
     all.extend(architectures::against_each_other(project));
-    all.retain(|complaint| !project.units[complaint.unit].exempt && project.units[complaint.unit].origin != Origin::Vendor);
+    all.retain(|complaint| {
+        !project.units[complaint.unit].exempt && project.units[complaint.unit].origin != Origin::Vendor
+    });
     all
 }
 
@@ -78,7 +85,9 @@ fn missing_lines(index: usize, unit: &Unit) -> Option<Complaint> {
     let place = match (functions.first(), sources(&lacking)) {
         (None, sources) => format!("in {}", sources.unwrap_or_else(|| "its device code".to_owned())),
         (Some(only), _) if functions.len() == 1 => format!("for `{}`", names::demangle(only)),
-        (Some(first), _) => format!("for {}, such as `{}`", text::counted(functions.len(), "function"), names::demangle(first)),
+        (Some(first), _) => {
+            format!("for {}, such as `{}`", text::counted(functions.len(), "function"), names::demangle(first))
+        }
     };
     let severity = if unit.origin == Origin::Prebuilt { Severity::Warning } else { Severity::Error };
     let curable = is_curable(unit, &lacking);
@@ -92,7 +101,8 @@ fn missing_lines(index: usize, unit: &Unit) -> Option<Complaint> {
             sources(&lacking).unwrap_or_else(|| "It".to_owned())
         )
     };
-    let diagnostic = Diagnostic::new(severity, Code::MissingLineInfo, format!("`{}` has no line info {place}", unit.name));
+    let diagnostic =
+        Diagnostic::new(severity, Code::MissingLineInfo, format!("`{}` has no line info {place}", unit.name));
     Some(Complaint { unit: index, diagnostic: diagnostic.help(help), curable })
 }
 

@@ -32,7 +32,8 @@ pub fn targets(project: &Project, before: Option<(&Project, &Injection)>) -> Vec
     let users = project.users();
     let holders = (0..project.units.len()).filter(|index| project.units[*index].may_hold_code());
     let listed: BTreeSet<usize> = reachable(holders, |index| &users[index]).into_iter().collect();
-    let originals: HashMap<_, _> = before.iter().flat_map(|(own, _)| &own.units).map(|unit| (unit.key(), unit)).collect();
+    let originals: HashMap<_, _> =
+        before.iter().flat_map(|(own, _)| &own.units).map(|unit| (unit.key(), unit)).collect();
     let describe = |unit: &Unit| {
         let mut archs = unit.archs();
         unit.device_link.iter().for_each(|link| archs.extend(link));
@@ -44,7 +45,12 @@ pub fn targets(project: &Project, before: Option<(&Project, &Injection)>) -> Vec
             artifact: unit.artifact.clone(),
             evidence: unit.evidence,
             line_info: unit.line_info(),
-            functions_without_lines: mangled.into_iter().collect::<Vec<_>>().par_iter().map(|name| names::demangle(name)).collect(),
+            functions_without_lines: mangled
+                .into_iter()
+                .collect::<Vec<_>>()
+                .par_iter()
+                .map(|name| names::demangle(name))
+                .collect(),
             sass: archs.sass.iter().map(Arch::to_string).collect(),
             ptx: archs.ptx.iter().map(|arch| arch.virtual_name()).collect(),
             injected: injected.map(|(own, (_, injection))| injected_flags(own, unit, injection)).unwrap_or_default(),
@@ -60,5 +66,9 @@ fn injected_flags(own: &Unit, rebuilt: &Unit, injection: &Injection) -> Vec<Stri
         _ if injection.device_debug => Some("-G"),
         before => before.lacks_some().then_some("-lineinfo"),
     };
-    lines.map(str::to_owned).into_iter().chain(added_images(own, rebuilt, &injection.gpus).iter().map(ToString::to_string)).collect()
+    lines
+        .map(str::to_owned)
+        .into_iter()
+        .chain(added_images(own, rebuilt, &injection.gpus).iter().map(ToString::to_string))
+        .collect()
 }

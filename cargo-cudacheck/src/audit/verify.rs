@@ -17,7 +17,9 @@ fn codes(piece: &Piece) -> Vec<Gencode> {
         return piece.codes.clone();
     }
     let ArchSet { sass, ptx, lto } = &piece.archs;
-    let plain = |output: Output, archs: &BTreeSet<Arch>| archs.iter().map(|arch| Gencode::plain(output, *arch)).collect::<Vec<_>>();
+    let plain = |output: Output, archs: &BTreeSet<Arch>| {
+        archs.iter().map(|arch| Gencode::plain(output, *arch)).collect::<Vec<_>>()
+    };
     [plain(Output::Sass, sass), plain(Output::Ptx, ptx), plain(Output::Lto, lto)].concat()
 }
 
@@ -31,7 +33,11 @@ pub(super) fn added_images(own: &Unit, rebuilt: &Unit, gpus: &[Arch]) -> BTreeSe
 
 /// The names of the units that a rebuild might improve.
 pub fn in_need(project: &Project, hardware: &Hardware, device_debug: bool) -> BTreeSet<String> {
-    let curable: BTreeSet<usize> = complaints(project, hardware).iter().filter(|complaint| complaint.curable).map(|complaint| complaint.unit).collect();
+    let curable: BTreeSet<usize> = complaints(project, hardware)
+        .iter()
+        .filter(|complaint| complaint.curable)
+        .map(|complaint| complaint.unit)
+        .collect();
     let is_needy = |(index, unit): &(usize, &Unit)| {
         let may_gain = unit.unknown.is_some() || (device_debug && !unit.pieces.is_empty());
         curable.contains(index) || (may_gain && unit.origin == Origin::Built && !unit.exempt)
@@ -44,12 +50,23 @@ pub fn recall(own: &mut Project, rebuilt: &Project, records: impl FnOnce() -> Ve
     if own.units.iter().all(|unit| unit.unknown.is_none()) {
         return;
     }
-    let ids = |file: &std::path::Path| device_code::read(file, Depth::Embedded).ok().flatten().unwrap_or_default().into_iter().filter(|summary| !summary.functions.is_empty()).map(|summary| summary.id).collect::<HashSet<u64>>();
-    let records: Vec<(HashSet<u64>, Record)> = records().into_iter().map(|record| (ids(&record.output), record)).collect();
+    let ids = |file: &std::path::Path| {
+        device_code::read(file, Depth::Embedded)
+            .ok()
+            .flatten()
+            .unwrap_or_default()
+            .into_iter()
+            .filter(|summary| !summary.functions.is_empty())
+            .map(|summary| summary.id)
+            .collect::<HashSet<u64>>()
+    };
+    let records: Vec<(HashSet<u64>, Record)> =
+        records().into_iter().map(|record| (ids(&record.output), record)).collect();
     let positions: HashMap<_, _> = rebuilt.units.iter().enumerate().map(|(index, unit)| (unit.key(), index)).collect();
     for unit in own.units.iter_mut().filter(|unit| unit.unknown.is_some()) {
         let Some(&index) = positions.get(&unit.key()) else { continue };
-        let held = |index: usize| files_of(&rebuilt.units[index]).iter().flat_map(|file| ids(file)).collect::<HashSet<u64>>();
+        let held =
+            |index: usize| files_of(&rebuilt.units[index]).iter().flat_map(|file| ids(file)).collect::<HashSet<u64>>();
         let linked: HashSet<u64> = rebuilt.closure(index).into_iter().skip(1).flat_map(held).collect();
         let own_ids = &held(index) - &linked;
         let seen = records.iter().filter(|(ids, _)| !ids.is_disjoint(&own_ids)).map(|(_, record)| Piece {
@@ -77,7 +94,8 @@ pub fn shortfall(rebuilt: &Project, hardware: &Hardware, device_debug: bool) -> 
             continue;
         }
         for gpu in &hardware.gpus {
-            let unserved = rebuilt.units[complaint.unit].pieces.iter().find(|piece| piece.archs.sass_for(*gpu).is_none());
+            let unserved =
+                rebuilt.units[complaint.unit].pieces.iter().find(|piece| piece.archs.sass_for(*gpu).is_none());
             if !flags.iter().any(|flag: &String| flag.ends_with(&gpu.to_string())) {
                 flags.insert(nvcc::image_for(&unserved.map(codes).unwrap_or_default(), *gpu).to_string());
             }
@@ -90,18 +108,23 @@ pub fn shortfall(rebuilt: &Project, hardware: &Hardware, device_debug: bool) -> 
 pub fn settle(own: &Project, rebuilt: &Project, hardware: &Hardware) -> Vec<Diagnostic> {
     let mut remaining = complaints(rebuilt, hardware);
     remaining.retain(|complaint| complaint.diagnostic.code != Code::ArchMismatch);
-    let still: BTreeSet<_> = remaining.iter().map(|complaint| (rebuilt.units[complaint.unit].key(), complaint.diagnostic.code)).collect();
+    let still: BTreeSet<_> =
+        remaining.iter().map(|complaint| (rebuilt.units[complaint.unit].key(), complaint.diagnostic.code)).collect();
     for complaint in &mut remaining {
         let diagnostic = &mut complaint.diagnostic;
         let unit = &rebuilt.units[complaint.unit];
         if diagnostic.code == Code::LineInfoUnknown && unit.unknown.is_none() {
-            *diagnostic = Diagnostic::note(diagnostic.code, format!("`{}` compiles kernels through NVRTC; they get line info when it runs", unit.name));
+            *diagnostic = Diagnostic::note(
+                diagnostic.code,
+                format!("`{}` compiles kernels through NVRTC; they get line info when it runs", unit.name),
+            );
         }
         // With no GPU in view there is no architecture to inject.
         if complaint.curable && (diagnostic.code == Code::MissingLineInfo || !hardware.gpus.is_empty()) {
             diagnostic.code = Code::InjectionFailed;
             diagnostic.message = format!("after the rebuild, {}", diagnostic.message);
-            diagnostic.help = format!("its build goes around the injected compiler, so change it by hand: {}", diagnostic.help);
+            diagnostic.help =
+                format!("its build goes around the injected compiler, so change it by hand: {}", diagnostic.help);
         }
     }
 
@@ -126,7 +149,8 @@ pub fn settle(own: &Project, rebuilt: &Project, hardware: &Hardware) -> Vec<Diag
                     format!("{} with `__CUDA_ARCH__` {}0{caveat}", code.to, code.from.number)
                 };
                 if !added.is_empty() {
-                    diagnostic.message += &format!("; it was checked as {}", text::listed(added.iter().map(describe), 4));
+                    diagnostic.message +=
+                        &format!("; it was checked as {}", text::listed(added.iter().map(describe), 4));
                 }
             }
         }

@@ -38,9 +38,16 @@ pub fn record(mut command: Vec<String>) -> Result<()> {
         *program = text::lossy(kept);
     }
     let env = std::env::vars_os().map(|(name, value)| (text::lossy(name), text::lossy(value))).collect();
-    work_dir::write(&note(&dir, number), serde_json::to_vec(&Captured { command, dir: std::env::current_dir()?, env, doctest })?)
+    work_dir::write(
+        &note(&dir, number),
+        serde_json::to_vec(&Captured { command, dir: std::env::current_dir()?, env, doctest })?,
+    )
 }
 
 pub fn recorded(dir: &Path) -> Result<Vec<Captured>> {
-    (0..usize::MAX).map(|number| note(dir, number)).take_while(|file| file.exists()).map(|file| text::read_json(&file)).collect()
+    (0..usize::MAX)
+        .map(|number| note(dir, number))
+        .take_while(|file| file.exists())
+        .map(|file| text::read_json(&file))
+        .collect()
 }

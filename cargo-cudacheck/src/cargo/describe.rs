@@ -17,33 +17,53 @@ pub fn unit_name(package: &Package, built: &[&Package]) -> String {
     if is_unique { package.name.to_string() } else { format!("{}@{}", package.name, package.version) }
 }
 
-pub fn describe(metadata: &Metadata, messages: &Messages, profile: &str, build_dirs: &[PathBuf], exempt: &[String]) -> Project {
-    let built: Vec<&Package> = metadata.packages.iter().filter(|package| messages.artifacts.contains_key(&package.id)).collect();
-    let indices: HashMap<&PackageId, usize> = built.iter().enumerate().map(|(index, package)| (&package.id, index)).collect();
+pub fn describe(
+    metadata: &Metadata,
+    messages: &Messages,
+    profile: &str,
+    build_dirs: &[PathBuf],
+    exempt: &[String],
+) -> Project {
+    let built: Vec<&Package> =
+        metadata.packages.iter().filter(|package| messages.artifacts.contains_key(&package.id)).collect();
+    let indices: HashMap<&PackageId, usize> =
+        built.iter().enumerate().map(|(index, package)| (&package.id, index)).collect();
     let root = metadata.workspace_root.as_std_path();
     let units = built.iter().map(|package| Unit { name: unit_name(package, &built), ..unit(package, messages, root) });
     let mut project = Project { root: root.to_owned(), units: units.collect() };
     for node in metadata.resolve.iter().flat_map(|resolve| &resolve.nodes) {
-        let linked = node.deps.iter().filter(|dependency| dependency.dep_kinds.iter().any(|kind| kind.kind != DependencyKind::Build));
+        let linked = node
+            .deps
+            .iter()
+            .filter(|dependency| dependency.dep_kinds.iter().any(|kind| kind.kind != DependencyKind::Build));
         if let Some(index) = indices.get(&node.id) {
-            project.units[*index].links = linked.filter_map(|dependency| indices.get(&dependency.pkg).copied()).filter(|other| other != index).collect();
+            project.units[*index].links = linked
+                .filter_map(|dependency| indices.get(&dependency.pkg).copied())
+                .filter(|other| other != index)
+                .collect();
         }
     }
-    let uses_nvrtc: Vec<bool> = (0..built.len()).map(|index| compiles_at_run_time(&project, &built, index, messages)).collect();
+    let uses_nvrtc: Vec<bool> =
+        (0..built.len()).map(|index| compiles_at_run_time(&project, &built, index, messages)).collect();
     project.units.iter_mut().zip(uses_nvrtc).for_each(|(unit, uses)| unit.compiles_at_run_time = uses);
     let is_output = |file: &Path| build_dirs.iter().any(|dir| file.starts_with(dir));
     add_libraries(&mut project, &built, messages, &is_output);
-    add_dependency_paths(&mut project, metadata.workspace_members.iter().filter_map(|member| indices.get(member).copied()).collect());
+    add_dependency_paths(
+        &mut project,
+        metadata.workspace_members.iter().filter_map(|member| indices.get(member).copied()).collect(),
+    );
     for unit in &mut project.units {
         unit.configuration = Some(profile.to_owned());
-        unit.exempt = exempt.iter().any(|name| *name == unit.name || Some(name.as_str()) == unit.name.split('@').next());
+        unit.exempt =
+            exempt.iter().any(|name| *name == unit.name || Some(name.as_str()) == unit.name.split('@').next());
     }
     audit::read_artifacts(&project, |_, _| true, is_output)
 }
 
 /// The files that rustc read for the package's own targets.
 fn inputs(artifacts: &[Artifact], root: &Path) -> BTreeSet<PathBuf> {
-    let lists = artifacts.iter().filter(|artifact| !artifact.target.is_custom_build()).flat_map(invoke::dependency_files);
+    let lists =
+        artifacts.iter().filter(|artifact| !artifact.target.is_custom_build()).flat_map(invoke::dependency_files);
     lists.flat_map(|list| text::prerequisites(&list)).map(|file| text::normalize(&root.join(file))).collect()
 }
 
@@ -51,7 +71,9 @@ fn inputs(artifacts: &[Artifact], root: &Path) -> BTreeSet<PathBuf> {
 fn own_files(package: &Package) -> impl Iterator<Item = PathBuf> {
     let dir = package.manifest_path.with_file_name("").into_std_path_buf();
     let files = work_dir::project_files(&dir);
-    files.filter(move |file| !file.ancestors().skip(1).take_while(|above| *above != dir).any(|above| above.join("Cargo.toml").exists()))
+    files.filter(move |file| {
+        !file.ancestors().skip(1).take_while(|above| *above != dir).any(|above| above.join("Cargo.toml").exists())
+    })
 }
 
 fn has_ending(file: &Path, endings: &[&str]) -> bool {
@@ -60,10 +82,17 @@ fn has_ending(file: &Path, endings: &[&str]) -> bool {
 
 fn unit(package: &Package, messages: &Messages, root: &Path) -> Unit {
     let (artifacts, scripts) = (&messages.artifacts[&package.id], messages.scripts_of(&package.id));
-    let programs: BTreeSet<(bool, PathBuf)> = artifacts.iter().filter_map(|artifact| Some((artifact.profile.test, artifact.executable.clone()?.into()))).collect();
-    let included = inputs(artifacts, root).into_iter().filter(|file| !has_ending(file, &["rs", "md", "toml"]) && file.is_file());
+    let programs: BTreeSet<(bool, PathBuf)> = artifacts
+        .iter()
+        .filter_map(|artifact| Some((artifact.profile.test, artifact.executable.clone()?.into())))
+        .collect();
+    let included =
+        inputs(artifacts, root).into_iter().filter(|file| !has_ending(file, &["rs", "md", "toml"]) && file.is_file());
     // A module that a program loads by its path is in no build's list.
-    let modules = package.source.is_none().then(|| own_files(package).filter(|file| has_ending(file, &["ptx", "cubin", "fatbin"])));
+    let modules = package
+        .source
+        .is_none()
+        .then(|| own_files(package).filter(|file| has_ending(file, &["ptx", "cubin", "fatbin"])));
     let out_dirs: BTreeSet<PathBuf> = scripts.iter().map(|script| script.out_dir.clone().into()).collect();
     let (cure, site) = helpers::cure(package);
     Unit {
@@ -81,35 +110,68 @@ fn unit(package: &Package, messages: &Messages, root: &Path) -> Unit {
 /// Why a package should have device code. A build script may leave it out without a word when it finds no nvcc.
 fn left_cuda_out(package: &Package, artifacts: &[Artifact]) -> Option<String> {
     let (_, script) = helpers::build_script(package).filter(|_| !helpers::is_binding(package))?;
-    let is_switch = |feature: &&String| text::pattern!(r"(?i)^(cuda|gpu|cublas)$").is_match(feature) && script.to_lowercase().contains(&format!("feature_{feature}")) | script.contains(&format!("feature = \"{feature}\""));
+    let is_switch = |feature: &&String| {
+        text::pattern!(r"(?i)^(cuda|gpu|cublas)$").is_match(feature)
+            && script.to_lowercase().contains(&format!("feature_{feature}"))
+                | script.contains(&format!("feature = \"{feature}\""))
+    };
     let mut switches = package.features.keys().filter(is_switch).peekable();
-    let is_turned_off = switches.peek().is_some() && !switches.any(|feature| artifacts.iter().any(|artifact| artifact.features.contains(feature)));
-    let is_kernel = |file: &PathBuf| has_ending(file, &["cu"]) && !text::pattern!(r"^(examples|tests|benches)/").is_match(&text::relative(file, package.manifest_path.with_file_name("").as_std_path()));
-    let kernel = (!is_turned_off && text::pattern!(r#"(?i)nvcc|cuda|\.cu"|cmake::"#).is_match(&script)).then(|| own_files(package).find(is_kernel))??;
-    Some(format!("it has {}, but its build script made no device code; it may have found no nvcc", text::file_name(&kernel)))
+    let is_turned_off = switches.peek().is_some()
+        && !switches.any(|feature| artifacts.iter().any(|artifact| artifact.features.contains(feature)));
+    let is_kernel = |file: &PathBuf| {
+        has_ending(file, &["cu"])
+            && !text::pattern!(r"^(examples|tests|benches)/")
+                .is_match(&text::relative(file, package.manifest_path.with_file_name("").as_std_path()))
+    };
+    let kernel = (!is_turned_off && text::pattern!(r#"(?i)nvcc|cuda|\.cu"|cmake::"#).is_match(&script))
+        .then(|| own_files(package).find(is_kernel))??;
+    Some(format!(
+        "it has {}, but its build script made no device code; it may have found no nvcc",
+        text::file_name(&kernel)
+    ))
 }
 
 fn compiles_at_run_time(project: &Project, built: &[&Package], index: usize, messages: &Messages) -> bool {
-    let is_binding = |index: &usize| built.get(*index).is_some_and(|package| package.name == "cudarc" || package.name.contains("nvrtc"));
-    let calls = |file: &PathBuf| text::read(file).is_ok_and(|source| text::pattern!(r"compile_ptx|nvrtcCompileProgram|compile_program\(|NvrtcProgram").is_match(&source));
-    let sources = || inputs(&messages.artifacts[&built[index].id], &project.root).into_iter().filter(|file| has_ending(file, &["rs"]));
-    !helpers::is_binding(built[index]) && project.closure(index).iter().any(is_binding) && sources().any(|file| calls(&file))
+    let is_binding = |index: &usize| {
+        built.get(*index).is_some_and(|package| package.name == "cudarc" || package.name.contains("nvrtc"))
+    };
+    let calls = |file: &PathBuf| {
+        text::read(file).is_ok_and(|source| {
+            text::pattern!(r"compile_ptx|nvrtcCompileProgram|compile_program\(|NvrtcProgram").is_match(&source)
+        })
+    };
+    let sources = || {
+        inputs(&messages.artifacts[&built[index].id], &project.root)
+            .into_iter()
+            .filter(|file| has_ending(file, &["rs"]))
+    };
+    !helpers::is_binding(built[index])
+        && project.closure(index).iter().any(is_binding)
+        && sources().any(|file| calls(&file))
 }
 
 /// The libraries that build scripts link from outside their `OUT_DIR`.
 fn add_libraries(project: &mut Project, built: &[&Package], messages: &Messages, is_output: &dyn Fn(&Path) -> bool) {
     let mut libraries = Libraries::default();
     // The linker searches the folders of all build scripts.
-    let everywhere: Vec<PathBuf> = messages.scripts.values().flatten().flat_map(invoke::search_dirs).chain(os::system_library_dirs()).collect();
+    let everywhere: Vec<PathBuf> =
+        messages.scripts.values().flatten().flat_map(invoke::search_dirs).chain(os::system_library_dirs()).collect();
     for (index, package) in built.iter().enumerate() {
         for script in messages.scripts_of(&package.id) {
             let dirs = [invoke::search_dirs(script), everywhere.clone()].concat();
             for library in &script.linked_libs {
                 let (kind, name) = library.as_str().split_once('=').unwrap_or(("", library.as_str()));
                 let name = name.rsplit(':').next().unwrap_or(name);
-                let exact = if kind.contains("+verbatim") { format!(":{name}") } else if kind.starts_with("static") { format!(":lib{name}.a") } else { name.to_owned() };
+                let exact = if kind.contains("+verbatim") {
+                    format!(":{name}")
+                } else if kind.starts_with("static") {
+                    format!(":lib{name}.a")
+                } else {
+                    name.to_owned()
+                };
                 match audit::find_library(&exact, &dirs) {
-                    Some(file) if messages.scripts.values().flatten().any(|script| file.starts_with(&script.out_dir)) => {}
+                    Some(file)
+                        if messages.scripts.values().flatten().any(|script| file.starts_with(&script.out_dir)) => {}
                     Some(file) if is_output(&file) => project.units[index].loose_files.push(file),
                     Some(file) => {
                         let site = project.units[index].site.clone();

@@ -47,16 +47,22 @@ pub fn metadata(options: &Options, resolve: bool) -> Result<Metadata> {
     if resolve {
         // Which features `-p` allows is known only to a build. What was built is read from its messages.
         let target = options.target.as_deref().unwrap_or("host-tuple");
-        command.args(if options.features.is_empty() { &[][..] } else { &["--all-features"] }).args(["--filter-platform", target]);
+        command
+            .args(if options.features.is_empty() { &[][..] } else { &["--all-features"] })
+            .args(["--filter-platform", target]);
     } else {
         command.arg("--no-deps");
     }
     let failure = Diagnostic::error(Code::BuildFailed, format!("Cargo cannot read {}", options.manifest.display()));
     match process::output(&mut command, None) {
-        Ok(output) if output.end.success() => serde_json::from_str(&output.stdout).context("`cargo metadata` printed something else than JSON"),
+        Ok(output) if output.end.success() => {
+            serde_json::from_str(&output.stdout).context("`cargo metadata` printed something else than JSON")
+        }
         _ if os::interrupted() => bail!(Diagnostic::interrupted()),
         Ok(output) => bail!(failure.output(output.stderr)),
-        Err(error) => bail!(failure.output(format!("{error:#}")).help("install Rust, or use an archive made elsewhere")),
+        Err(error) => {
+            bail!(failure.output(format!("{error:#}")).help("install Rust, or use an archive made elsewhere"))
+        }
     }
 }
 
@@ -90,10 +96,22 @@ impl Messages {
 impl Invocation {
     pub fn command(&self, options: &Options, words: &[String]) -> Command {
         let mut command = options.command(words);
-        command.args(&options.features).args(&options.building).args(options.packages.iter().map(|package| format!("--package={package}")));
-        command.args(options.profile.iter().map(|profile| format!("--profile={profile}"))).args(options.target.iter().map(|target| format!("--target={target}")));
-        command.args(self.target_dir.as_ref().or(options.target_dir.as_ref()).map(|dir| format!("--target-dir={}", dir.display())));
-        command.args(self.config.iter().map(|value| format!("--config={value}"))).envs(self.build_dir.iter().map(|dir| ("CARGO_BUILD_BUILD_DIR", dir)));
+        command
+            .args(&options.features)
+            .args(&options.building)
+            .args(options.packages.iter().map(|package| format!("--package={package}")));
+        command
+            .args(options.profile.iter().map(|profile| format!("--profile={profile}")))
+            .args(options.target.iter().map(|target| format!("--target={target}")));
+        command.args(
+            self.target_dir
+                .as_ref()
+                .or(options.target_dir.as_ref())
+                .map(|dir| format!("--target-dir={}", dir.display())),
+        );
+        command
+            .args(self.config.iter().map(|value| format!("--config={value}")))
+            .envs(self.build_dir.iter().map(|dir| ("CARGO_BUILD_BUILD_DIR", dir)));
         process::apply(&mut command, &self.env);
         command
     }
@@ -101,17 +119,33 @@ impl Invocation {
     pub fn build(&self, options: &Options, words: &[String], work: &Path) -> Result<Messages> {
         let (mut command, printed) = (self.command(options, words), work.join("cargo-messages.json"));
         command.args(["--message-format=json-render-diagnostics", "--color=never"]);
-        let step = process::build_step(&mut command, &format!("`cargo {}`", words[0]), &work.join("cargo.log"), Some(&printed));
-        let is_usage = |output: &str| text::pattern!(r"^error: (no \w+ target|package ID spec|package\(s\)|profile `|none of the selected packages|the package .* does not (contain|have)|no library targets)").is_match(output);
-        if let Some(output) = step.as_ref().err().and_then(|error| error.downcast_ref::<Diagnostic>()?.output.as_deref()).filter(|output| is_usage(output)) {
+        let step = process::build_step(
+            &mut command,
+            &format!("`cargo {}`", words[0]),
+            &work.join("cargo.log"),
+            Some(&printed),
+        );
+        let is_usage = |output: &str| {
+            text::pattern!(r"^error: (no \w+ target|package ID spec|package\(s\)|profile `|none of the selected packages|the package .* does not (contain|have)|no library targets)").is_match(output)
+        };
+        if let Some(output) = step
+            .as_ref()
+            .err()
+            .and_then(|error| error.downcast_ref::<Diagnostic>()?.output.as_deref())
+            .filter(|output| is_usage(output))
+        {
             bail!("{}", output.trim_start_matches("error: "));
         }
         step?;
         let mut messages = Messages::default();
         for message in Message::parse_stream(text::read(&printed)?.as_bytes()).flatten() {
             match message {
-                Message::CompilerArtifact(artifact) => messages.artifacts.entry(artifact.package_id.clone()).or_default().push(artifact),
-                Message::BuildScriptExecuted(script) => messages.scripts.entry(script.package_id.clone()).or_default().push(script),
+                Message::CompilerArtifact(artifact) => {
+                    messages.artifacts.entry(artifact.package_id.clone()).or_default().push(artifact)
+                }
+                Message::BuildScriptExecuted(script) => {
+                    messages.scripts.entry(script.package_id.clone()).or_default().push(script)
+                }
                 _ => {}
             }
         }
@@ -131,5 +165,11 @@ pub fn dependency_files(artifact: &Artifact) -> impl Iterator<Item = PathBuf> {
 
 /// The folders that a build script tells the linker to search.
 pub fn search_dirs(script: &BuildScript) -> Vec<PathBuf> {
-    script.linked_paths.iter().map(|path| text::pattern!(r"^(native|all|dependency|crate|framework)=").replace(path.as_str(), "").into_owned().into()).collect()
+    script
+        .linked_paths
+        .iter()
+        .map(|path| {
+            text::pattern!(r"^(native|all|dependency|crate|framework)=").replace(path.as_str(), "").into_owned().into()
+        })
+        .collect()
 }

@@ -46,7 +46,11 @@ impl<'a> Cargo<'a> {
     /// The Cargo commands that the goal takes.
     fn commands(&self) -> Vec<Vec<String>> {
         let selected = |command: &[&str], otherwise: &[&str]| {
-            let selection = if self.options.selection.is_empty() { otherwise.iter().map(text::lossy).collect() } else { self.options.selection.clone() };
+            let selection = if self.options.selection.is_empty() {
+                otherwise.iter().map(text::lossy).collect()
+            } else {
+                self.options.selection.clone()
+            };
             command.iter().map(text::lossy).chain(selection).collect::<Vec<_>>()
         };
         let mut commands = match self.context.goal {
@@ -80,24 +84,49 @@ impl<'a> Cargo<'a> {
 
     fn build_dir(&self) -> PathBuf {
         let users = self.metadata.build_directory.as_ref().unwrap_or(&self.metadata.target_directory);
-        self.plain.build_dir.clone().or(self.options.target_dir.clone().filter(|_| *users == self.metadata.target_directory)).unwrap_or_else(|| users.into())
+        self.plain
+            .build_dir
+            .clone()
+            .or(self.options.target_dir.clone().filter(|_| *users == self.metadata.target_directory))
+            .unwrap_or_else(|| users.into())
     }
 
     fn build_dirs(&self, invocation: &Invocation) -> Vec<PathBuf> {
         let target_dir = invocation.target_dir.clone().or(self.options.target_dir.clone());
-        vec![invocation.build_dir.clone().unwrap_or_else(|| self.build_dir()), target_dir.unwrap_or_else(|| self.metadata.target_directory.clone().into())]
+        vec![
+            invocation.build_dir.clone().unwrap_or_else(|| self.build_dir()),
+            target_dir.unwrap_or_else(|| self.metadata.target_directory.clone().into()),
+        ]
     }
 
     fn project(&self, invocation: &Invocation, messages: &Messages) -> Project {
-        describe::describe(&self.metadata, messages, self.options.profile(), &self.build_dirs(invocation), &self.context.exempt)
+        describe::describe(
+            &self.metadata,
+            messages,
+            self.options.profile(),
+            &self.build_dirs(invocation),
+            &self.context.exempt,
+        )
     }
 
     fn built(&self, invocation: &Invocation, messages: &Messages, project: Project) -> Result<Built> {
         let lister = tests::Lister::new(&self.metadata, &self.options, invocation, messages)?;
-        let tests = if matches!(self.context.goal, Goal::Tests(_) | Goal::Archive) { lister.tests(self.context.work)? } else { Vec::new() };
+        let tests = if matches!(self.context.goal, Goal::Tests(_) | Goal::Archive) {
+            lister.tests(self.context.work)?
+        } else {
+            Vec::new()
+        };
         let programs = lister.programs();
-        let dirs = tests.iter().chain(&programs).filter_map(|test| test.env.get("CARGO_MANIFEST_DIR")?.as_ref().map(PathBuf::from));
-        Ok(Built { project, data_dirs: dirs.collect(), build_dirs: self.build_dirs(invocation), suite: Suite { tests, programs } })
+        let dirs = tests
+            .iter()
+            .chain(&programs)
+            .filter_map(|test| test.env.get("CARGO_MANIFEST_DIR")?.as_ref().map(PathBuf::from));
+        Ok(Built {
+            project,
+            data_dirs: dirs.collect(),
+            build_dirs: self.build_dirs(invocation),
+            suite: Suite { tests, programs },
+        })
     }
 }
 
@@ -109,9 +138,19 @@ impl BuildSystem for Cargo<'_> {
             self.plain = private.clone();
         }
         let mut messages = self.compile(&self.plain);
-        let script_failed = |error: &anyhow::Error| error.downcast_ref::<Diagnostic>().is_some_and(|failure| failure.output.as_ref().is_some_and(|output| output.contains("custom build command")));
+        let script_failed = |error: &anyhow::Error| {
+            error.downcast_ref::<Diagnostic>().is_some_and(|failure| {
+                failure.output.as_ref().is_some_and(|output| output.contains("custom build command"))
+            })
+        };
         if messages.as_ref().is_err_and(script_failed) && !private.env.is_empty() && self.plain.target_dir.is_none() {
-            ui::status("Building", format!("in the work directory with {} set, since a build script failed", text::listed(private.env.keys(), 8)));
+            ui::status(
+                "Building",
+                format!(
+                    "in the work directory with {} set, since a build script failed",
+                    text::listed(private.env.keys(), 8)
+                ),
+            );
             self.plain = private;
             messages = self.compile(&self.plain);
         }
@@ -125,9 +164,17 @@ impl BuildSystem for Cargo<'_> {
 
     fn compiler(&self) -> Option<Compiler> {
         // `cc` takes $NVCC and else the first on PATH. Other helpers mostly agree.
-        let named = process::variable(&self.plain.env, "NVCC").and_then(|value| value.split_whitespace().last().map(str::to_owned));
-        let on_path = which::which_in(named.as_deref().unwrap_or("nvcc"), process::variable(&self.plain.env, "PATH"), Path::new(".")).ok();
-        on_path.or_else(|| self.context.search.compilers().first().map(|found| found.path.clone())).map(|path| Compiler::new(&path, Dialect::Nvcc))
+        let named = process::variable(&self.plain.env, "NVCC")
+            .and_then(|value| value.split_whitespace().last().map(str::to_owned));
+        let on_path = which::which_in(
+            named.as_deref().unwrap_or("nvcc"),
+            process::variable(&self.plain.env, "PATH"),
+            Path::new("."),
+        )
+        .ok();
+        on_path
+            .or_else(|| self.context.search.compilers().first().map(|found| found.path.clone()))
+            .map(|path| Compiler::new(&path, Dialect::Nvcc))
     }
 
     fn users_build(&self, own: &Project, passes: &dyn Fn(&Project) -> bool) -> Result<Option<Built>> {
@@ -135,9 +182,17 @@ impl BuildSystem for Cargo<'_> {
     }
 
     fn rebuild(&self, plan: Option<&Plan>) -> Result<Built> {
-        let Some(plan) = plan else { return self.built(&self.plain, &self.messages, self.project(&self.plain, &self.messages)) };
-        let salted = salt::Salted { metadata: &self.metadata, messages: &self.messages, plain: &self.plain, profile: self.options.profile() };
-        let invocation = salted.invocation(plan, &self.context.work.path, self.build_dir()).context("cannot prepare the rebuild")?;
+        let Some(plan) = plan else {
+            return self.built(&self.plain, &self.messages, self.project(&self.plain, &self.messages));
+        };
+        let salted = salt::Salted {
+            metadata: &self.metadata,
+            messages: &self.messages,
+            plain: &self.plain,
+            profile: self.options.profile(),
+        };
+        let invocation =
+            salted.invocation(plan, &self.context.work.path, self.build_dir()).context("cannot prepare the rebuild")?;
         let messages = self.compile(&invocation)?;
         self.built(&invocation, &messages, self.project(&invocation, &messages))
     }

@@ -10,8 +10,8 @@ use anyhow::Result;
 use cargo_metadata::{CrateType, Metadata, Package, PackageId};
 
 use super::describe::unit_name;
-use super::invoke::{self, Invocation, Messages};
 use super::helpers;
+use super::invoke::{self, Invocation, Messages};
 use crate::build_system::Plan;
 use crate::process::{self, Env};
 use crate::text;
@@ -38,22 +38,31 @@ impl Salted<'_> {
         // `cc` puts sccache before nvcc if rustc has it.
         env.insert("RUSTC_WRAPPER".to_owned(), Some(String::new()));
         // A crate that watches a changed variable would be rebuilt over the user's copy.
-        let salted: Vec<&Package> = built.iter().copied().filter(|package| is_faulty(package) || self.watches(&package.id, &env)).collect();
+        let salted: Vec<&Package> =
+            built.iter().copied().filter(|package| is_faulty(package) || self.watches(&package.id, &env)).collect();
 
         let id = plan.id(&settings);
         let salt = 1024 + u64::from_str_radix(&id, 16)? % (1 << 20);
-        let config = salted.iter().map(|package| format!("profile.{}.package.\"{}\".codegen-units={salt}", self.profile, spec(package)));
+        let config = salted
+            .iter()
+            .map(|package| format!("profile.{}.package.\"{}\".codegen-units={salt}", self.profile, spec(package)));
         let target_dir = work.join(format!("cargo-{id}"));
-        let is_shared = !salted.iter().any(|package| helpers::writes_outside(package)) && !self.reaches_fixed_name(&salted);
+        let is_shared =
+            !salted.iter().any(|package| helpers::writes_outside(package)) && !self.reaches_fixed_name(&salted);
         let build_dir = Some(if is_shared { plain_build_dir } else { target_dir.clone() });
         Ok(Invocation { env, target_dir: Some(target_dir), build_dir, config: config.collect() })
     }
 
     fn watches(&self, package: &PackageId, env: &Env) -> bool {
-        let outputs = self.messages.scripts_of(package).iter().flat_map(|script| ["output", "run/stdout"].map(|name| script.out_dir.with_file_name(name).into()));
+        let outputs = self
+            .messages
+            .scripts_of(package)
+            .iter()
+            .flat_map(|script| ["output", "run/stdout"].map(|name| script.out_dir.with_file_name(name).into()));
         let files = outputs.chain(self.messages.artifacts[package].iter().flat_map(invoke::dependency_files));
         files.filter_map(|file: PathBuf| text::read(&file).ok()).any(|content| {
-            let mut watched = text::pattern!(r"(?m)^(?:cargo::?rerun-if-env-changed=|# env-dep:)([^=\s]+)").captures_iter(&content);
+            let mut watched =
+                text::pattern!(r"(?m)^(?:cargo::?rerun-if-env-changed=|# env-dep:)([^=\s]+)").captures_iter(&content);
             watched.any(|name| process::variable(env, &name[1]) != process::variable(&self.plain.env, &name[1]))
         })
     }
@@ -62,10 +71,18 @@ impl Salted<'_> {
     fn reaches_fixed_name(&self, salted: &[&Package]) -> bool {
         let mut changed: BTreeSet<&PackageId> = salted.iter().map(|package| &package.id).collect();
         let nodes = || self.metadata.resolve.iter().flat_map(|resolve| &resolve.nodes);
-        while let Some(user) = nodes().find(|node| !changed.contains(&node.id) && node.dependencies.iter().any(|dependency| changed.contains(dependency))) {
+        while let Some(user) = nodes().find(|node| {
+            !changed.contains(&node.id) && node.dependencies.iter().any(|dependency| changed.contains(dependency))
+        }) {
             changed.insert(&user.id);
         }
-        let artifacts = changed.into_iter().filter(|id| self.metadata[id].source.is_none()).filter_map(|id| self.messages.artifacts.get(id)).flatten();
-        artifacts.flat_map(|artifact| &artifact.target.crate_types).any(|kind| matches!(kind, CrateType::CDyLib | CrateType::DyLib))
+        let artifacts = changed
+            .into_iter()
+            .filter(|id| self.metadata[id].source.is_none())
+            .filter_map(|id| self.messages.artifacts.get(id))
+            .flatten();
+        artifacts
+            .flat_map(|artifact| &artifact.target.crate_types)
+            .any(|kind| matches!(kind, CrateType::CDyLib | CrateType::DyLib))
     }
 }

@@ -16,7 +16,8 @@ use crate::{os, text};
 
 /// Narrows the options to the one binary or example that `run` is to start.
 pub fn select_program(metadata: &Metadata, options: &mut Options, name: Option<&str>) -> Result<()> {
-    let by_flag = options.selection.iter().find_map(|flag| flag.strip_prefix("--bin=").or(flag.strip_prefix("--example=")));
+    let by_flag =
+        options.selection.iter().find_map(|flag| flag.strip_prefix("--bin=").or(flag.strip_prefix("--example=")));
     let name = name.or(by_flag).map(str::to_owned);
     let is_chosen = |package: &&Package| match &options.packages[..] {
         [] => name.is_some() || metadata.workspace_default_members.contains(&package.id),
@@ -25,9 +26,15 @@ pub fn select_program(metadata: &Metadata, options: &mut Options, name: Option<&
     let packages: Vec<&Package> = metadata.workspace_packages().into_iter().filter(is_chosen).collect();
     let wants_example = options.selection.iter().any(|flag| flag.starts_with("--example="));
     let runnable = |target: &&Target| (target.is_bin() && !wants_example) || (target.is_example() && name.is_some());
-    let programs: Vec<(&Package, &Target)> = packages.iter().flat_map(|package| package.targets.iter().filter(runnable).map(move |target| (*package, target))).collect();
+    let programs: Vec<(&Package, &Target)> = packages
+        .iter()
+        .flat_map(|package| package.targets.iter().filter(runnable).map(move |target| (*package, target)))
+        .collect();
     let default = packages.iter().find_map(|package| package.default_run.as_deref());
-    let name = pick_program(name.as_deref().or(default), &Vec::from_iter(programs.iter().map(|(_, target)| target.name.as_str())))?;
+    let name = pick_program(
+        name.as_deref().or(default),
+        &Vec::from_iter(programs.iter().map(|(_, target)| target.name.as_str())),
+    )?;
     let (package, target) = programs.iter().find(|(_, target)| target.name == name).context("the program is gone")?;
     options.selection = vec![format!("--{}={name}", if target.is_bin() { "bin" } else { "example" })];
     if !metadata.workspace_default_members.contains(&package.id) {
@@ -48,10 +55,21 @@ pub struct Lister<'a> {
 }
 
 impl<'a> Lister<'a> {
-    pub fn new(metadata: &'a Metadata, options: &'a Options, invocation: &'a Invocation, messages: &'a Messages) -> Result<Self> {
+    pub fn new(
+        metadata: &'a Metadata,
+        options: &'a Options,
+        invocation: &'a Invocation,
+        messages: &'a Messages,
+    ) -> Result<Self> {
         let config = cargo_config2::Config::load()?;
-        let triple = config.build_target_for_cli(&options.target)?.into_iter().next().map_or_else(|| config.host_triple().map(str::to_owned), Ok)?;
-        let runner = config.runner(&triple)?.map(|runner| [text::lossy(runner.path)].into_iter().chain(runner.args.iter().map(text::lossy)).collect());
+        let triple = config
+            .build_target_for_cli(&options.target)?
+            .into_iter()
+            .next()
+            .map_or_else(|| config.host_triple().map(str::to_owned), Ok)?;
+        let runner = config
+            .runner(&triple)?
+            .map(|runner| [text::lossy(runner.path)].into_iter().chain(runner.args.iter().map(text::lossy)).collect());
         let configured = config.env.iter().filter(|(name, setting)| setting.force || std::env::var_os(name).is_none());
         let configured = configured.map(|(name, setting)| (name.clone(), Some(text::lossy(&setting.value)))).collect();
         Ok(Self { metadata, options, invocation, messages, triple, runner: runner.unwrap_or_default(), configured })
@@ -59,7 +77,12 @@ impl<'a> Lister<'a> {
 
     fn executables(&self) -> impl Iterator<Item = (&Artifact, &Path)> {
         let mut seen = BTreeSet::new();
-        let all = self.messages.artifacts.values().flatten().filter_map(|artifact| Some((artifact, artifact.executable.as_ref()?.as_std_path())));
+        let all = self
+            .messages
+            .artifacts
+            .values()
+            .flatten()
+            .filter_map(|artifact| Some((artifact, artifact.executable.as_ref()?.as_std_path())));
         all.filter(move |(_, path)| seen.insert(*path))
     }
 
@@ -67,24 +90,48 @@ impl<'a> Lister<'a> {
         let program = |(artifact, path): (&Artifact, &Path)| {
             let package = &self.metadata[&artifact.package_id];
             let dir = package.manifest_path.parent().map(ToString::to_string).unwrap_or_default();
-            let own = [("CARGO_MANIFEST_DIR", dir), ("CARGO_PKG_NAME", package.name.to_string()), ("CARGO_PKG_VERSION", package.version.to_string())];
+            let own = [
+                ("CARGO_MANIFEST_DIR", dir),
+                ("CARGO_PKG_NAME", package.name.to_string()),
+                ("CARGO_PKG_VERSION", package.version.to_string()),
+            ];
             let mut env = self.configured.clone();
             env.extend(own.map(|(name, value)| (name.to_owned(), Some(value))));
-            env.extend(self.messages.scripts_of(&package.id).iter().flat_map(|script| &script.env).map(|(name, value)| (name.clone(), Some(value.clone()))));
+            env.extend(
+                self.messages
+                    .scripts_of(&package.id)
+                    .iter()
+                    .flat_map(|script| &script.env)
+                    .map(|(name, value)| (name.clone(), Some(value.clone()))),
+            );
             // As `cargo run` does, it lets the loader find the libraries that build scripts made.
-            let made = self.messages.scripts.values().flatten().flat_map(|script| invoke::search_dirs(script).into_iter().filter(|dir| dir.starts_with(script.out_dir.ancestors().nth(3).unwrap_or(&script.out_dir))));
-            BTreeSet::from_iter(made).iter().for_each(|dir| process::prepend_path(&mut env, os::LIBRARY_PATH_VARIABLE, dir));
-            Test { name: artifact.target.name.clone(), command: [&self.runner[..], &[text::lossy(path)]].concat(), env, ..Test::default() }
+            let made = self.messages.scripts.values().flatten().flat_map(|script| {
+                invoke::search_dirs(script)
+                    .into_iter()
+                    .filter(|dir| dir.starts_with(script.out_dir.ancestors().nth(3).unwrap_or(&script.out_dir)))
+            });
+            BTreeSet::from_iter(made)
+                .iter()
+                .for_each(|dir| process::prepend_path(&mut env, os::LIBRARY_PATH_VARIABLE, dir));
+            Test {
+                name: artifact.target.name.clone(),
+                command: [&self.runner[..], &[text::lossy(path)]].concat(),
+                env,
+                ..Test::default()
+            }
         };
         self.executables().filter(|(artifact, _)| !artifact.profile.test).map(program).collect()
     }
 
     pub fn tests(&self, work: &WorkDir) -> Result<Vec<Test>> {
-        let selection = if self.options.selection.is_empty() { vec!["--tests".to_owned()] } else { self.options.selection.clone() };
+        let selection =
+            if self.options.selection.is_empty() { vec!["--tests".to_owned()] } else { self.options.selection.clone() };
         let dir = work.fresh("cargo-tests")?;
         self.capture(&dir, &selection, &[])?;
         let mut tests: Vec<Test> = capture::recorded(&dir)?.into_iter().map(|captured| self.binary(captured)).collect();
-        let is_documented = |artifact: &Artifact| artifact.target.doctest && self.metadata.workspace_members.contains(&artifact.package_id);
+        let is_documented = |artifact: &Artifact| {
+            artifact.target.doctest && self.metadata.workspace_members.contains(&artifact.package_id)
+        };
         if self.options.doc && self.messages.artifacts.values().flatten().any(is_documented) {
             tests.extend(self.doctests(&work.fresh("cargo-doctests")?)?);
         }
@@ -93,28 +140,55 @@ impl<'a> Lister<'a> {
 
     /// Lets `cargo test` start each test through [`capture::record`].
     fn capture(&self, dir: &Path, selection: &[String], harness: &[&str]) -> Result<()> {
-        let mut command = self.invocation.command(self.options, &[&["test".to_owned(), "--no-fail-fast".to_owned()], selection].concat());
+        let mut command = self
+            .invocation
+            .command(self.options, &[&["test".to_owned(), "--no-fail-fast".to_owned()], selection].concat());
         // Cargo splits this variable at spaces.
         let runner = format!("{} __capture", os::own_program_without_spaces().display());
-        command.env(format!("CARGO_TARGET_{}_RUNNER", self.triple.to_uppercase().replace(['-', '.'], "_")), runner).env(capture::VARIABLE, dir);
-        process::build_step(command.arg("--").args(harness), "listing the tests with `cargo test`", &dir.join("cargo.log"), Some(&dir.join(capture::PRINTED)))
+        command
+            .env(format!("CARGO_TARGET_{}_RUNNER", self.triple.to_uppercase().replace(['-', '.'], "_")), runner)
+            .env(capture::VARIABLE, dir);
+        process::build_step(
+            command.arg("--").args(harness),
+            "listing the tests with `cargo test`",
+            &dir.join("cargo.log"),
+            Some(&dir.join(capture::PRINTED)),
+        )
     }
 
     fn test(&self, name: String, harness: Harness, captured: Captured) -> Test {
         let is_cargos = |(name, value): &(String, String)| {
-            let is_ours = text::pattern!(r"^(CUDACHECK_.*|CARGO_TARGET_.*_RUNNER|CARGO_BUILD_BUILD_DIR|CARGO_MAKEFLAGS|RUST_RECURSION_COUNT)$").is_match(name);
-            !is_ours && (name.starts_with("CARGO_") || process::variable(&self.invocation.env, name).as_ref() != Some(value))
+            let is_ours = text::pattern!(
+                r"^(CUDACHECK_.*|CARGO_TARGET_.*_RUNNER|CARGO_BUILD_BUILD_DIR|CARGO_MAKEFLAGS|RUST_RECURSION_COUNT)$"
+            )
+            .is_match(name);
+            !is_ours
+                && (name.starts_with("CARGO_") || process::variable(&self.invocation.env, name).as_ref() != Some(value))
         };
         let env = captured.env.into_iter().filter(is_cargos).map(|(name, value)| (name, Some(value))).collect();
-        Test { name, harness, command: [self.runner.clone(), captured.command].concat(), dir: Some(captured.dir), env, ..Test::default() }
+        Test {
+            name,
+            harness,
+            command: [self.runner.clone(), captured.command].concat(),
+            dir: Some(captured.dir),
+            env,
+            ..Test::default()
+        }
     }
 
     fn binary(&self, captured: Captured) -> Test {
-        let tests = || self.executables().filter(|(artifact, _)| artifact.profile.test || artifact.target.is_test() || artifact.target.is_bench());
+        let tests = || {
+            self.executables().filter(|(artifact, _)| {
+                artifact.profile.test || artifact.target.is_test() || artifact.target.is_bench()
+            })
+        };
         let program = captured.command.first().map(|program| captured.dir.join(program)).unwrap_or_default();
-        let Some((artifact, _)) = tests().find(|(_, path)| *path == program) else { return self.test(text::file_name(&program), Harness::Custom, captured) };
+        let Some((artifact, _)) = tests().find(|(_, path)| *path == program) else {
+            return self.test(text::file_name(&program), Harness::Custom, captured);
+        };
         let (package, target) = (&self.metadata[&artifact.package_id], &artifact.target);
-        let namesakes = || tests().filter(|(other, _)| other.target.name == target.name && other.executable != artifact.executable);
+        let namesakes =
+            || tests().filter(|(other, _)| other.target.name == target.name && other.executable != artifact.executable);
         let mut name = target.name.clone();
         if namesakes().any(|(other, _)| other.package_id != package.id) {
             name = format!("{}/{name}", package.name);
@@ -129,15 +203,23 @@ impl<'a> Lister<'a> {
         // `--show-output` keeps rustdoc from merging them into one program.
         let step = self.capture(dir, &["--doc".to_owned()], &["--test-threads=1", "--show-output"]);
         let printed = text::read(&dir.join(capture::PRINTED))?;
-        let failed: Vec<String> = text::pattern!(r"(?m)^test (.*\(line \d+\)).* FAILED$").captures_iter(&printed).map(|found| found[1].to_owned()).collect();
+        let failed: Vec<String> = text::pattern!(r"(?m)^test (.*\(line \d+\)).* FAILED$")
+            .captures_iter(&printed)
+            .map(|found| found[1].to_owned())
+            .collect();
         let recorded = capture::recorded(dir)?;
         // One that reached the runner and failed expects a panic. Any other did not compile.
-        if failed.is_empty() || failed.iter().any(|name| recorded.iter().all(|captured| captured.doctest.as_ref() != Some(name))) {
+        if failed.is_empty()
+            || failed.iter().any(|name| recorded.iter().all(|captured| captured.doctest.as_ref() != Some(name)))
+        {
             step?;
         }
         let test = |captured: Captured| {
             let name = captured.doctest.clone().unwrap_or_else(|| "doctest".to_owned());
-            Test { outcome: Outcome { will_fail: failed.contains(&name), ..Outcome::default() }, ..self.test(name, Harness::Doctest, captured) }
+            Test {
+                outcome: Outcome { will_fail: failed.contains(&name), ..Outcome::default() },
+                ..self.test(name, Harness::Doctest, captured)
+            }
         };
         Ok(recorded.into_iter().map(test).collect())
     }
@@ -145,9 +227,16 @@ impl<'a> Lister<'a> {
 
 /// `cargo metadata` does not tell, and a test without the harness would run when asked for a list.
 fn has_harness(package: &Package, target: &Target) -> bool {
-    let Some(manifest) = text::read(package.manifest_path.as_std_path()).ok().and_then(|content| content.parse::<toml_edit::DocumentMut>().ok()) else { return true };
+    let Some(manifest) = text::read(package.manifest_path.as_std_path())
+        .ok()
+        .and_then(|content| content.parse::<toml_edit::DocumentMut>().ok())
+    else {
+        return true;
+    };
     let entry = match ["bin", "test", "bench", "example"].into_iter().find(|kind| target.kind[0].to_string() == *kind) {
-        Some(kind) => (0..usize::MAX).map_while(|index| manifest.get(kind)?.get(index)).find(|entry| entry.get("name").and_then(|name| name.as_str()) == Some(&target.name)),
+        Some(kind) => (0..usize::MAX)
+            .map_while(|index| manifest.get(kind)?.get(index))
+            .find(|entry| entry.get("name").and_then(|name| name.as_str()) == Some(&target.name)),
         None => manifest.get("lib"),
     };
     entry.and_then(|entry| entry.get("harness")?.as_bool()).unwrap_or(true)

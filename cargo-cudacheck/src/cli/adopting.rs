@@ -17,18 +17,32 @@ impl Session {
         }
         match (edits.len(), dry_run) {
             (0, _) => ui::status("Unchanged", "the project is set up already"),
-            (count, true) => ui::status("Unchanged", format!("without --dry-run, {} would change", text::counted(count, "file"))),
+            (count, true) => {
+                ui::status("Unchanged", format!("without --dry-run, {} would change", text::counted(count, "file")))
+            }
             (count, false) => {
                 edits.iter().try_for_each(|edit| edit.save())?;
-                ui::status("Changed", format!("{}; `pre-commit install` turns the hook on", text::counted(count, "file")));
+                ui::status(
+                    "Changed",
+                    format!("{}; `pre-commit install` turns the hook on", text::counted(count, "file")),
+                );
             }
         }
         Ok(())
     }
 
     pub fn waive(&self, fingerprint: &str, reason: &str) -> Result<()> {
-        let new = || self.location().map_or(self.report.root.clone(), |location| location.dir().to_owned()).join(config::FILE_NAME);
-        let file = self.common.config_file.clone().or(Some(self.config.path.clone()).filter(|path| path.exists())).unwrap_or_else(new);
+        let new = || {
+            self.location()
+                .map_or(self.report.root.clone(), |location| location.dir().to_owned())
+                .join(config::FILE_NAME)
+        };
+        let file = self
+            .common
+            .config_file
+            .clone()
+            .or(Some(self.config.path.clone()).filter(|path| path.exists()))
+            .unwrap_or_else(new);
         config::waive(&file, fingerprint, reason)?;
         ui::status("Waived", format!("{fingerprint} in {}", file.display()));
         Ok(())

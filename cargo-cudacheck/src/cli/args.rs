@@ -61,7 +61,9 @@ pub enum Command {
     #[command(after_help = "Example:\n  cargo cudacheck merge shard-*.json --output junit=all.xml")]
     Merge(Merge),
     /// Print completions of `cargo-cudacheck` for a shell
-    #[command(after_help = "Example:\n  cargo cudacheck completions bash > ~/.local/share/bash-completion/completions/cargo-cudacheck")]
+    #[command(
+        after_help = "Example:\n  cargo cudacheck completions bash > ~/.local/share/bash-completion/completions/cargo-cudacheck"
+    )]
     Completions { shell: clap_complete::Shell },
 }
 

@@ -27,28 +27,57 @@ pub struct Ready {
 
 impl Session {
     /// Describes and audits the project, then hands it to `then`.
-    fn audit<T>(&mut self, goal: Goal, hardware: &Hardware, then: impl FnOnce(&mut Self, &dyn BuildSystem, Project, &Path) -> Result<T>) -> Result<(T, WorkDir)> {
+    fn audit<T>(
+        &mut self,
+        goal: Goal,
+        hardware: &Hardware,
+        then: impl FnOnce(&mut Self, &dyn BuildSystem, Project, &Path) -> Result<T>,
+    ) -> Result<(T, WorkDir)> {
         let location = self.location()?;
         self.report.set_root(location.dir().to_owned());
         let work = WorkDir::open(&self.work_dir(&location)?)?;
         let exempt = self.config.exempt.iter().map(|name| name.get_ref().clone()).collect();
-        let context = Context { work: &work, goal, search: self.search(), gpus: hardware.gpus.clone(), jobs: self.jobs(), exempt };
+        let context = Context {
+            work: &work,
+            goal,
+            search: self.search(),
+            gpus: hardware.gpus.clone(),
+            jobs: self.jobs(),
+            exempt,
+        };
         let mut system: Box<dyn BuildSystem> = match location {
             Location::Cargo { manifest, has_rival } => {
-                let choice = Diagnostic::note(Code::Choice, "this folder has both Cargo.toml and CMakeLists.txt, and Cargo was taken");
+                let choice = Diagnostic::note(
+                    Code::Choice,
+                    "this folder has both Cargo.toml and CMakeLists.txt, and Cargo was taken",
+                );
                 self.note(has_rival.then(|| choice.help("`-S .` picks CMake")));
                 Box::new(Cargo::new(&context, self.project.for_cargo(manifest, &self.config.cargo, self.jobs()))?)
             }
             Location::Cmake { source, build } => {
-                let choice = Diagnostic::note(Code::Choice, "build/ is configured, but the project's default configuration was taken");
-                self.note((build.is_none() && source.join("build/CMakeCache.txt").exists()).then(|| choice.help("`-B build` inherits that one")));
+                let choice = Diagnostic::note(
+                    Code::Choice,
+                    "build/ is configured, but the project's default configuration was taken",
+                );
+                self.note(
+                    (build.is_none() && source.join("build/CMakeCache.txt").exists())
+                        .then(|| choice.help("`-B build` inherits that one")),
+                );
                 Box::new(Cmake::new(&context, &source, self.project.for_cmake(build, &self.config.cmake))?)
             }
         };
-        let no_nvcc = || context.search.compilers().is_empty().then(|| Diagnostic::error(Code::NvccNotFound, "nvcc was not found").help(cures::INSTALL_NVCC));
+        let no_nvcc = || {
+            context
+                .search
+                .compilers()
+                .is_empty()
+                .then(|| Diagnostic::error(Code::NvccNotFound, "nvcc was not found").help(cures::INSTALL_NVCC))
+        };
         let own = system.describe().inspect_err(|error| {
             let output = error.downcast_ref::<Diagnostic>().and_then(|failure| failure.output.as_ref());
-            self.note(output.filter(|output| text::pattern!(r"(?i)nvcc|cuda").is_match(output)).and_then(|_| no_nvcc()));
+            self.note(
+                output.filter(|output| text::pattern!(r"(?i)nvcc|cuda").is_match(output)).and_then(|_| no_nvcc()),
+            );
         })?;
         self.report.set_root(own.root.clone());
         self.report.targets = audit::targets(&own, None);
@@ -56,7 +85,8 @@ impl Session {
         let result = then(self, system.as_ref(), own, &work.path)?;
         if self.report.targets.is_empty() && matches!(self.report.command.as_str(), "check" | "build") {
             let empty = Diagnostic::error(Code::NoDeviceCode, "the project has no device code in this configuration");
-            let help = "if CUDA is behind an option or a feature, turn it on; if the project left it out for want of nvcc: ";
+            let help =
+                "if CUDA is behind an option or a feature, turn it on; if the project left it out for want of nvcc: ";
             self.note([empty.help(help.to_owned() + cures::INSTALL_NVCC)]);
         }
         drop(system);
@@ -84,7 +114,13 @@ impl Session {
             session.report.targets = verified.targets;
             Ok((verified.built, system.compiler().map(|compiler| compiler.root())))
         })?;
-        let programs = built.suite.tests.iter().chain(&built.suite.programs).flat_map(|test| test.command.first()).map(PathBuf::from);
+        let programs = built
+            .suite
+            .tests
+            .iter()
+            .chain(&built.suite.programs)
+            .flat_map(|test| test.command.first())
+            .map(PathBuf::from);
         let files = built.project.units.iter().flat_map(|unit| unit.artifact.clone()).chain(programs);
         self.report.build_id = text::digest(files.map(|file| work_dir::stamp(&file)));
         Ok(Ready { built, work, compiler_root })
@@ -98,7 +134,13 @@ impl Session {
         let Some(path) = archive else { return Ok(()) };
         let Self { report, config, .. } = self;
         let (targets, diagnostics) = (report.targets.clone(), report.results.diagnostics.clone());
-        let manifest = Manifest { build_id: report.build_id.clone(), targets, diagnostics, config: config.text.clone(), ..Manifest::default() };
+        let manifest = Manifest {
+            build_id: report.build_id.clone(),
+            targets,
+            diagnostics,
+            config: config.text.clone(),
+            ..Manifest::default()
+        };
         archive::pack(path, &ready.built, manifest, &config.archive.include, &config.path.with_file_name(""))?;
         ui::status("Archived", format!("{} ({})", path.display(), indicatif::HumanBytes(path.metadata()?.len())));
         Ok(())
@@ -108,11 +150,18 @@ impl Session {
         let (hardware, project) = (self.hardware(None)?, audit::describe_files(files, archs_only)?);
         self.report.targets = audit::targets(&project, None);
         self.report.results.diagnostics = audit::audit(&project, &hardware);
-        let is_empty = |index: &usize| project.closure(*index).iter().all(|other| project.units[*other].pieces.is_empty());
+        let is_empty =
+            |index: &usize| project.closure(*index).iter().all(|other| project.units[*other].pieces.is_empty());
         self.note((0..files.len()).filter(is_empty).map(|index| {
             let name = project.units[index].name.clone();
-            let empty = Diagnostic::error(Code::NoDeviceCode, format!("`{name}` holds no device code, and loads no library that does"));
-            Diagnostic { target: Some(name), ..empty.help("if it compiles or loads kernels when it runs, use `cargo cudacheck exec`") }
+            let empty = Diagnostic::error(
+                Code::NoDeviceCode,
+                format!("`{name}` holds no device code, and loads no library that does"),
+            );
+            Diagnostic {
+                target: Some(name),
+                ..empty.help("if it compiles or loads kernels when it runs, use `cargo cudacheck exec`")
+            }
         }));
         Ok(())
     }

@@ -45,15 +45,26 @@ impl Session {
             let ready = self.verified(Goal::Archive, &Hardware::default(), false)?;
             self.report.results.diagnostics.retain(|diagnostic| diagnostic.severity == Severity::Error);
             let is_loaded = |file: &&PathBuf| !text::pattern!(r"\.(a|o)$").is_match(&text::lossy(file));
-            twins.extend(ready.built.project.units.iter().flat_map(|unit| unit.files.iter().filter(is_loaded).filter(|file| crate::os::is_executable(file)).cloned()));
+            twins.extend(ready.built.project.units.iter().flat_map(|unit| {
+                unit.files.iter().filter(is_loaded).filter(|file| crate::os::is_executable(file)).cloned()
+            }));
             held = Some(ready.work);
         }
-        let symbolizer = Symbolizer::load(&mut Vec::from_iter(inputs.iter_mut().map(|input| &mut input.log)), &twins, args.original.as_deref(), gpu)?;
+        let symbolizer = Symbolizer::load(
+            &mut Vec::from_iter(inputs.iter_mut().map(|input| &mut input.log)),
+            &twins,
+            args.original.as_deref(),
+            gpu,
+        )?;
         drop(held);
         let mut problems = Vec::new();
-        let resolved = inputs.iter_mut().map(|input| symbolizer.resolve(&mut input.log, &mut problems)).filter(|any| *any).count();
+        let resolved =
+            inputs.iter_mut().map(|input| symbolizer.resolve(&mut input.log, &mut problems)).filter(|any| *any).count();
         self.note(problems);
-        let assumption = Diagnostic::note(Code::Choice, "it is assumed that the program in the log had the same machine code as this binary");
+        let assumption = Diagnostic::note(
+            Code::Choice,
+            "it is assumed that the program in the log had the same machine code as this binary",
+        );
         self.note((resolved > 0 && args.original.is_none()).then(|| assumption.help("`--original FILE` checks that")));
         Ok(())
     }

@@ -26,10 +26,14 @@ pub fn run(role: &str, words: &[String]) -> Result<ExitCode> {
         ("__driver", []) => println!("{}", serde_json::to_string(&Driver::examine())?),
         ("__proof", []) => driver::launch_proof()?,
         ("__rank", [dir, rest @ ..]) => match watch::rank(Path::new(dir), rest)? {},
-        ("__watch", [stem, dir, tee, rest @ ..]) => return Ok((watch::program(Path::new(stem), Path::new(dir), tee == "true", rest)? as u8).into()),
+        ("__watch", [stem, dir, tee, rest @ ..]) => {
+            return Ok((watch::program(Path::new(stem), Path::new(dir), tee == "true", rest)? as u8).into());
+        }
         ("__capture", words) => cargo::capture::record(words.to_vec())?,
         // Copies of the CMake module call this one, so its arguments must stay as they are.
-        ("__ctest", [source, build, name, rest @ ..]) => return wrap_test(Path::new(source), Path::new(build), name, rest),
+        ("__ctest", [source, build, name, rest @ ..]) => {
+            return wrap_test(Path::new(source), Path::new(build), name, rest);
+        }
         _ => bail!("`{role}` is not a command"),
     }
     Ok(ExitCode::SUCCESS)
@@ -45,7 +49,9 @@ fn become_program(words: &[String]) -> Result<ExitCode> {
 fn wrap_test(source: &Path, build: &Path, name: &str, words: &[String]) -> Result<ExitCode> {
     let mut command = words.to_vec();
     // CTest looks for a bare name in the test's directory first.
-    if let Some(program) = command.first_mut().filter(|program| !program.contains('/') && os::is_executable(Path::new(program))) {
+    if let Some(program) =
+        command.first_mut().filter(|program| !program.contains('/') && os::is_executable(Path::new(program)))
+    {
         program.insert_str(0, "./");
     }
     if std::env::var_os(watch::INSIDE).is_some() {
@@ -54,11 +60,22 @@ fn wrap_test(source: &Path, build: &Path, name: &str, words: &[String]) -> Resul
     ui::set_verbosity(ui::Verbosity::Quiet);
     let check = || -> Result<Option<Session>> {
         let common = Common { config_file: config::find(source), ..Common::default() };
-        let mut session = Session::new("test", &common, &ProjectOptions::default(), ["cargo-cudacheck", "exec"].map(str::to_owned).to_vec())?;
+        let mut session = Session::new(
+            "test",
+            &common,
+            &ProjectOptions::default(),
+            ["cargo-cudacheck", "exec"].map(str::to_owned).to_vec(),
+        )?;
         session.report.set_root(source.to_owned());
         // The filter keeps waivers for other tests from being called unused.
-        let options = run::Options { arguments: command.clone(), filters: vec![name.to_owned()], launcher: Vec::new(), ..session.run_options(&RunOptions::default(), true)? };
-        let (tests, _) = run::select(&[Test { name: name.to_owned(), command: command.clone(), ..Test::default() }], &options);
+        let options = run::Options {
+            arguments: command.clone(),
+            filters: vec![name.to_owned()],
+            launcher: Vec::new(),
+            ..session.run_options(&RunOptions::default(), true)?
+        };
+        let (tests, _) =
+            run::select(&[Test { name: name.to_owned(), command: command.clone(), ..Test::default() }], &options);
         if tests.iter().all(|test| test.skip.is_some()) {
             return Ok(None);
         }
@@ -79,8 +96,16 @@ fn wrap_test(source: &Path, build: &Path, name: &str, words: &[String]) -> Resul
     session.report.conclude(is_strict, false);
     let results = &session.report.results;
     // A test of host code is for CTest to judge.
-    let objects = |diagnostic: &Diagnostic| diagnostic.severity == Severity::Error && !matches!(diagnostic.code, Code::NothingChecked | Code::ExitedBeforeCuda);
-    let ended = results.runs.iter().filter(|run| run.status != Status::Timeout).map(|run| (run.exit_code.filter(|code| *code != 127), run.signal)).max();
+    let objects = |diagnostic: &Diagnostic| {
+        diagnostic.severity == Severity::Error
+            && !matches!(diagnostic.code, Code::NothingChecked | Code::ExitedBeforeCuda)
+    };
+    let ended = results
+        .runs
+        .iter()
+        .filter(|run| run.status != Status::Timeout)
+        .map(|run| (run.exit_code.filter(|code| *code != 127), run.signal))
+        .max();
     match ended.filter(|_| results.findings.is_empty() && !results.diagnostics.iter().any(objects)) {
         Some((_, Some(signal))) => os::die_by(signal),
         Some((Some(code), None)) => Ok((code as u8).into()),

@@ -47,13 +47,19 @@ fn cmake(source: Option<&Path>, build: Option<&Path>) -> Result<Location> {
 
 fn cargo(manifest: &Path) -> Result<Location> {
     let manifest = existing(manifest)?;
-    Ok(Location::Cargo { manifest: if manifest.is_dir() { existing(&manifest.join("Cargo.toml"))? } else { manifest }, has_rival: false })
+    Ok(Location::Cargo {
+        manifest: if manifest.is_dir() { existing(&manifest.join("Cargo.toml"))? } else { manifest },
+        has_rival: false,
+    })
 }
 
 /// The project that `-S`, `-B` or `--manifest-path` names.
 pub fn named(options: &ProjectOptions) -> Result<Option<Location>> {
     let ProjectOptions { cmake: for_cmake, cargo: for_cargo, .. } = options;
-    ensure!(*for_cmake == CmakeOptions::default() || *for_cargo == CargoOptions::default(), "options for CMake and for Cargo cannot be mixed");
+    ensure!(
+        *for_cmake == CmakeOptions::default() || *for_cargo == CargoOptions::default(),
+        "options for CMake and for Cargo cannot be mixed"
+    );
     match (&for_cargo.manifest_path, for_cmake.source_dir.as_deref(), for_cmake.build_dir.as_deref()) {
         (Some(manifest), ..) => cargo(manifest).map(Some),
         (_, None, None) => Ok(None),
@@ -63,7 +69,8 @@ pub fn named(options: &ProjectOptions) -> Result<Option<Location>> {
 
 /// The project that the config file names, or else the nearest.
 pub fn implied(options: &ProjectOptions, config: &Config) -> Result<Location> {
-    let (may_be_cargo, may_be_cmake) = (options.cmake == CmakeOptions::default(), options.cargo == CargoOptions::default());
+    let (may_be_cargo, may_be_cmake) =
+        (options.cmake == CmakeOptions::default(), options.cargo == CargoOptions::default());
     let (source, build) = (config.cmake.source_dir.as_deref(), config.cmake.build_dir.as_deref());
     if let Some(manifest) = config.cargo.manifest_path.as_ref().filter(|_| may_be_cargo) {
         return cargo(manifest);
@@ -72,7 +79,9 @@ pub fn implied(options: &ProjectOptions, config: &Config) -> Result<Location> {
     }
     let here = std::env::current_dir()?;
     for dir in here.ancestors() {
-        let is_cmake = may_be_cmake && list_in(dir).is_some_and(|list| text::pattern!(r"(?im)^\s*(project|cmake_minimum_required)\s*\(").is_match(&list));
+        let is_cmake = may_be_cmake
+            && list_in(dir)
+                .is_some_and(|list| text::pattern!(r"(?im)^\s*(project|cmake_minimum_required)\s*\(").is_match(&list));
         if may_be_cargo && dir.join("Cargo.toml").is_file() {
             return Ok(Location::Cargo { manifest: dir.join("Cargo.toml"), has_rival: is_cmake });
         } else if is_cmake {
@@ -81,8 +90,13 @@ pub fn implied(options: &ProjectOptions, config: &Config) -> Result<Location> {
             return cmake(None, Some(dir));
         }
     }
-    let wanted = [(may_be_cargo, "Cargo.toml"), (may_be_cmake, "top-level CMakeLists.txt")].into_iter().filter(|(may, _)| *may);
-    bail!("there is no {} in {} or above it; name the project with -S or --manifest-path", Vec::from_iter(wanted.map(|(_, name)| name)).join(" or "), here.display())
+    let wanted =
+        [(may_be_cargo, "Cargo.toml"), (may_be_cmake, "top-level CMakeLists.txt")].into_iter().filter(|(may, _)| *may);
+    bail!(
+        "there is no {} in {} or above it; name the project with -S or --manifest-path",
+        Vec::from_iter(wanted.map(|(_, name)| name)).join(" or "),
+        here.display()
+    )
 }
 
 fn list_in(dir: &Path) -> Option<String> {
@@ -93,7 +107,8 @@ fn list_in(dir: &Path) -> Option<String> {
 fn top_level(start: &Path) -> &Path {
     start.ancestors().skip(1).fold(start, |top, above| {
         let list = list_in(above).unwrap_or_default();
-        let mut added = text::pattern!(r#"(?im)^\s*add_subdirectory\s*\(\s*"?(?:\$\{\w+_DIR\}/)?([^\s")]+)"#).captures_iter(&list);
+        let mut added =
+            text::pattern!(r#"(?im)^\s*add_subdirectory\s*\(\s*"?(?:\$\{\w+_DIR\}/)?([^\s")]+)"#).captures_iter(&list);
         if added.any(|found| text::normalize(&above.join(&found[1])) == top) { above } else { top }
     })
 }

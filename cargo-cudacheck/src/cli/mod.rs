@@ -31,13 +31,19 @@ const WRONG_USAGE: u8 = 2;
 pub fn main() -> ExitCode {
     start().unwrap_or_else(|error| {
         let style = anstyle::AnsiColor::Red.on_default().bold();
-        let _ = writeln!(anstream::stderr(), "{style}error{style:#}: {}", text::inert(&text::printable(&format!("{error:#}"))));
+        let _ = writeln!(
+            anstream::stderr(),
+            "{style}error{style:#}: {}",
+            text::inert(&text::printable(&format!("{error:#}")))
+        );
         WRONG_USAGE.into()
     })
 }
 
 fn start() -> Result<ExitCode> {
-    let words = std::env::args_os().skip(1).map(|word| word.into_string().map_err(|word| anyhow!("the argument {word:?} is not UTF-8")));
+    let words = std::env::args_os()
+        .skip(1)
+        .map(|word| word.into_string().map_err(|word| anyhow!("the argument {word:?} is not UTF-8")));
     let mut words: Vec<String> = words.collect::<Result<_>>()?;
     if let Some((role, rest)) = words.split_first().filter(|(role, _)| role.starts_with("__")) {
         return internal::run(role, rest);
@@ -57,14 +63,22 @@ fn start() -> Result<ExitCode> {
 fn dispatch(name: &str, command: &Command, invocation: Vec<String>) -> Result<ExitCode> {
     let none = &ProjectOptions::default();
     let open = |common: &Common, project: &ProjectOptions| {
-        ui::set_verbosity(if common.quiet { Verbosity::Quiet } else if common.verbose > 0 { Verbosity::Verbose } else { Verbosity::Normal });
+        ui::set_verbosity(if common.quiet {
+            Verbosity::Quiet
+        } else if common.verbose > 0 {
+            Verbosity::Verbose
+        } else {
+            Verbosity::Normal
+        });
         match common.color {
             ColorChoice::Auto => {}
             ColorChoice::Always => anstream::ColorChoice::Always.write_global(),
             ColorChoice::Never => anstream::ColorChoice::Never.write_global(),
         }
         // The other commands start no process, and may end at once.
-        if matches!(name, "test" | "run" | "exec" | "check" | "build" | "doctor") || matches!(command, Command::Explain(args) if args.rebuild) {
+        if matches!(name, "test" | "run" | "exec" | "check" | "build" | "doctor")
+            || matches!(command, Command::Explain(args) if args.rebuild)
+        {
             os::catch_interrupts()?;
         }
         Session::new(name, common, project, invocation.clone())
@@ -74,13 +88,21 @@ fn dispatch(name: &str, command: &Command, invocation: Vec<String>) -> Result<Ex
         Command::Run(args) => conclude(open(&args.common, &args.project)?, |session| session.run(args)),
         Command::Exec(args) => conclude(open(&args.common, none)?, |session| session.exec(args)),
         Command::Check(args) => conclude(open(&args.common, &args.project)?, |session| session.check(args.build)),
-        Command::Build(args) => conclude(open(&args.common, &args.project)?, |session| session.build(args.archive.as_deref())),
-        Command::Inspect(args) => conclude(open(&args.common, none)?, |session| session.inspect(&args.files, args.archs_only)),
+        Command::Build(args) => {
+            conclude(open(&args.common, &args.project)?, |session| session.build(args.archive.as_deref()))
+        }
+        Command::Inspect(args) => {
+            conclude(open(&args.common, none)?, |session| session.inspect(&args.files, args.archs_only))
+        }
         Command::Explain(args) => conclude(open(&args.common, &args.project)?, |session| session.explain(args)),
         Command::Doctor(args) => conclude(open(&args.common, none)?, |session| session.doctor(&args.running)),
-        Command::Merge(args) => conclude(open(&args.common, none)?, |session| report::merge(&args.reports).map(|merged| session.report = merged)),
+        Command::Merge(args) => conclude(open(&args.common, none)?, |session| {
+            report::merge(&args.reports).map(|merged| session.report = merged)
+        }),
         Command::Init(args) => open(&args.common, &args.project)?.init(args.dry_run).map(|()| ExitCode::SUCCESS),
-        Command::Waive(args) => open(&args.common, &args.project)?.waive(&args.fingerprint, &args.reason).map(|()| ExitCode::SUCCESS),
+        Command::Waive(args) => {
+            open(&args.common, &args.project)?.waive(&args.fingerprint, &args.reason).map(|()| ExitCode::SUCCESS)
+        }
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(*shell, &mut Cli::command(), "cargo-cudacheck", &mut script);
@@ -113,6 +135,8 @@ fn conclude(mut session: Session, work: impl FnOnce(&mut Session) -> Result<()>)
     for (format, file) in &common.output {
         work_dir::write(file, text::without_colour(&report.render(*format, false)?).as_bytes())?;
     }
-    printed.or_else(|error| if error.kind() == std::io::ErrorKind::BrokenPipe { Ok(()) } else { Err(error) }).context("cannot write the report")?;
+    printed
+        .or_else(|error| if error.kind() == std::io::ErrorKind::BrokenPipe { Ok(()) } else { Err(error) })
+        .context("cannot write the report")?;
     Ok(report.verdict.exit_code().into())
 }

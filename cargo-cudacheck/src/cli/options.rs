@@ -15,8 +15,14 @@ use crate::{cargo, cmake, config};
 pub struct List<T>(pub Vec<T>);
 
 fn output(text: &str) -> Result<(Format, PathBuf), String> {
-    let (format, file) = text.split_once('=').filter(|(_, file)| !file.is_empty()).ok_or("write it as FORMAT=FILE, such as sarif=report.sarif")?;
-    Ok((Format::from_str(format, true).map_err(|_| format!("`{format}` is not human, json, sarif, junit or github"))?, file.into()))
+    let (format, file) = text
+        .split_once('=')
+        .filter(|(_, file)| !file.is_empty())
+        .ok_or("write it as FORMAT=FILE, such as sarif=report.sarif")?;
+    Ok((
+        Format::from_str(format, true).map_err(|_| format!("`{format}` is not human, json, sarif, junit or github"))?,
+        file.into(),
+    ))
 }
 
 fn define(text: &str) -> Result<String, String> {
@@ -214,7 +220,9 @@ pub struct CargoOptions {
 
 fn flags(switches: &[(&str, bool)], valued: &[(&str, &[String])]) -> Vec<String> {
     let switches = switches.iter().filter(|(_, on)| *on).map(|(name, _)| format!("--{name}"));
-    switches.chain(valued.iter().flat_map(|(name, values)| values.iter().map(move |value| format!("--{name}={value}")))).collect()
+    switches
+        .chain(valued.iter().flat_map(|(name, values)| values.iter().map(move |value| format!("--{name}={value}"))))
+        .collect()
 }
 
 impl ProjectOptions {
@@ -222,14 +230,33 @@ impl ProjectOptions {
         let cargo = &self.cargo;
         let features = if cargo.features.is_empty() { &config.features } else { &cargo.features };
         let workspace = cargo.workspace || (config.workspace && cargo.package.is_empty());
-        let kinds = [("lib", cargo.lib), ("bins", cargo.bins), ("examples", cargo.examples), ("tests", cargo.tests), ("benches", cargo.benches), ("all-targets", cargo.all_targets)];
+        let kinds = [
+            ("lib", cargo.lib),
+            ("bins", cargo.bins),
+            ("examples", cargo.examples),
+            ("tests", cargo.tests),
+            ("benches", cargo.benches),
+            ("all-targets", cargo.all_targets),
+        ];
         cargo::Options {
             manifest,
-            common: flags(&[("locked", cargo.locked), ("offline", cargo.offline), ("frozen", cargo.frozen)], &[("config", &cargo.config)]),
-            features: flags(&[("all-features", cargo.all_features), ("no-default-features", cargo.no_default_features)], &[("features", features)]),
+            common: flags(
+                &[("locked", cargo.locked), ("offline", cargo.offline), ("frozen", cargo.frozen)],
+                &[("config", &cargo.config)],
+            ),
+            features: flags(
+                &[("all-features", cargo.all_features), ("no-default-features", cargo.no_default_features)],
+                &[("features", features)],
+            ),
             packages: cargo.package.clone(),
-            building: flags(&[("workspace", workspace)], &[("exclude", &cargo.exclude), ("jobs", jobs.map(|jobs| jobs.to_string()).as_slice())]),
-            selection: flags(&kinds, &[("bin", &cargo.bin), ("example", &cargo.example), ("test", &cargo.test), ("bench", &cargo.bench)]),
+            building: flags(
+                &[("workspace", workspace)],
+                &[("exclude", &cargo.exclude), ("jobs", jobs.map(|jobs| jobs.to_string()).as_slice())],
+            ),
+            selection: flags(
+                &kinds,
+                &[("bin", &cargo.bin), ("example", &cargo.example), ("test", &cargo.test), ("bench", &cargo.bench)],
+            ),
             profile: self.release.then(|| "release".to_owned()).or(cargo.profile.clone()).or(config.profile.clone()),
             target: cargo.target.clone(),
             target_dir: cargo.target_dir.as_ref().and_then(|dir| std::path::absolute(dir).ok()),
@@ -245,10 +272,19 @@ impl ProjectOptions {
         };
         cmake::Options {
             build_dir,
-            defines: config.defines.iter().map(|(name, set)| format!("{name}={}", value(set))).chain(cmake.define.iter().cloned()).collect(),
+            defines: config
+                .defines
+                .iter()
+                .map(|(name, set)| format!("{name}={}", value(set)))
+                .chain(cmake.define.iter().cloned())
+                .collect(),
             // A build directory that is named has been configured already, with whatever preset and type.
             preset: cmake.preset.clone().or(config.preset.clone().filter(|_| cmake.build_dir.is_none())),
-            build_type: self.release.then(|| "Release".to_owned()).or(cmake.build_type.clone()).or(config.build_type.clone().filter(|_| cmake.build_dir.is_none())),
+            build_type: self
+                .release
+                .then(|| "Release".to_owned())
+                .or(cmake.build_type.clone())
+                .or(config.build_type.clone().filter(|_| cmake.build_dir.is_none())),
             generator: cmake.generator.clone().or(config.generator.clone().filter(|_| cmake.build_dir.is_none())),
         }
     }

@@ -8,8 +8,14 @@ use crate::text;
 /// Puts the command first, and `test` if there is none. `words` lack the program's name.
 pub fn with_command(cli: &Command, mut words: Vec<String>) -> Vec<String> {
     let takes_value = |word: &str| {
-        let is_named = |option: &&clap::Arg| option.get_long().is_some_and(|long| word == format!("--{long}")) || option.get_short().is_some_and(|short| word == format!("-{short}"));
-        cli.get_subcommands().flat_map(Command::get_arguments).find(is_named).is_some_and(|option| option.get_action().takes_values())
+        let is_named = |option: &&clap::Arg| {
+            option.get_long().is_some_and(|long| word == format!("--{long}"))
+                || option.get_short().is_some_and(|short| word == format!("-{short}"))
+        };
+        cli.get_subcommands()
+            .flat_map(Command::get_arguments)
+            .find(is_named)
+            .is_some_and(|option| option.get_action().takes_values())
     };
     let mut first = 0;
     while let Some(option) = words.get(first).filter(|word| word.starts_with('-') && *word != "--") {
@@ -25,7 +31,8 @@ pub fn with_command(cli: &Command, mut words: Vec<String>) -> Vec<String> {
 
 /// The command again, without what picks tests and tools or shapes the output.
 pub fn invocation(program: &[&str], command: &Command, matches: &ArgMatches) -> Vec<String> {
-    let left_out = ["filters", "arguments", "partition", "tool", "format", "output", "verbose", "quiet", "color", "jobs"];
+    let left_out =
+        ["filters", "arguments", "partition", "tool", "format", "output", "verbose", "quiet", "color", "jobs"];
     let mut words: Vec<String> = program.iter().map(text::lossy).chain([command.get_name().to_owned()]).collect();
     for option in command.get_arguments().filter(|option| !left_out.contains(&option.get_id().as_str())) {
         let id = option.get_id().as_str();

@@ -40,7 +40,10 @@ struct Property {
 pub fn list(cmake: &Path, build: &Path, configuration: &str, env: &Env, scratch: &Path) -> Result<Vec<Test>> {
     work_dir::write(&scratch.join("CTestTestfile.cmake"), format!("subdirs({})\n", literal(&text::lossy(build))))?;
     let mut command = Command::new(cmake.with_file_name("ctest"));
-    command.current_dir(scratch).arg("--show-only=json-v1").args((!configuration.is_empty()).then_some(["-C", configuration]).into_iter().flatten());
+    command
+        .current_dir(scratch)
+        .arg("--show-only=json-v1")
+        .args((!configuration.is_empty()).then_some(["-C", configuration]).into_iter().flatten());
     // With this set, the CMake module does not wrap tests.
     process::apply(command.env("CUDACHECK_INSIDE", "1"), env);
     let listing = scratch.join("tests.json");
@@ -48,22 +51,30 @@ pub fn list(cmake: &Path, build: &Path, configuration: &str, env: &Env, scratch:
     // The project's own test scripts may print before CTest does.
     let printed = text::read(&listing)?;
     let start = text::pattern!(r"(?m)^\{").find(&printed).map_or(0, |found| found.start());
-    let listing: Listing = serde_json::from_str(&printed[start..]).with_context(|| format!("{} is damaged", listing.display()))?;
+    let listing: Listing =
+        serde_json::from_str(&printed[start..]).with_context(|| format!("{} is damaged", listing.display()))?;
     Ok(listing.tests.into_iter().map(|listed| test(listed, env)).collect())
 }
 
 fn test(listed: Listed, env: &Env) -> Test {
-    let properties: HashMap<String, Value> = listed.properties.into_iter().map(|property| (property.name, property.value)).collect();
+    let properties: HashMap<String, Value> =
+        listed.properties.into_iter().map(|property| (property.name, property.value)).collect();
     let get = |name: &str| properties.get(name).unwrap_or(&Value::Null);
-    let list = |name: &str| Vec::from_iter(get(name).as_array().into_iter().flatten().filter_map(|item| Some(item.as_str()?.to_owned())));
+    let list = |name: &str| {
+        Vec::from_iter(get(name).as_array().into_iter().flatten().filter_map(|item| Some(item.as_str()?.to_owned())))
+    };
     let patterns = |name: &str| list(name).iter().map(|pattern| rust_pattern(pattern)).collect();
     let dir = get("WORKING_DIRECTORY").as_str().map(PathBuf::from);
     let needs = |group: &Value| {
         let requirements = group["requirements"].as_array().into_iter().flatten();
-        requirements.filter_map(|need| Some((need[".type"].as_str()?.to_owned(), need["slots"].as_u64()? as u32))).collect()
+        requirements
+            .filter_map(|need| Some((need[".type"].as_str()?.to_owned(), need["slots"].as_u64()? as u32)))
+            .collect()
     };
     let mut env = env.clone();
-    env.extend(list("ENVIRONMENT").iter().map(|entry| entry.split_once('=').map_or((entry.clone(), None), |(name, value)| (name.to_owned(), Some(value.to_owned())))));
+    env.extend(list("ENVIRONMENT").iter().map(|entry| {
+        entry.split_once('=').map_or((entry.clone(), None), |(name, value)| (name.to_owned(), Some(value.to_owned())))
+    }));
     Test {
         name: listed.name,
         command: listed.command,
@@ -76,7 +87,10 @@ fn test(listed: Listed, env: &Env) -> Test {
             fail_patterns: patterns("FAIL_REGULAR_EXPRESSION"),
             skip_patterns: patterns("SKIP_REGULAR_EXPRESSION"),
             skip_code: get("SKIP_RETURN_CODE").as_i64().map(|code| code as i32),
-            required_files: list("REQUIRED_FILES").iter().map(|file| dir.clone().unwrap_or_default().join(file)).collect(),
+            required_files: list("REQUIRED_FILES")
+                .iter()
+                .map(|file| dir.clone().unwrap_or_default().join(file))
+                .collect(),
         },
         order: Order {
             depends: list("DEPENDS"),
@@ -119,11 +133,16 @@ fn modified(base: Env, modifications: &[String]) -> Env {
 
 /// CMake's regular expressions know no `{n}` and no `\d`, and their `.` matches a line feed.
 fn rust_pattern(pattern: &str) -> String {
-    let translated = text::pattern!(r"(?s)\\(.)|\[(\^?)(\]?[^\]]*)\]|[{}]").replace_all(pattern, |found: &regex::Captures| match (found.get(1), found.get(3)) {
-        (Some(escaped), _) => regex::escape(escaped.as_str()),
-        (_, Some(members)) => format!("[{}{}]", &found[2], text::pattern!(r"[\\\[\]&~]").replace_all(members.as_str(), r"\$0")),
-        _ => regex::escape(&found[0]),
-    });
+    let translated =
+        text::pattern!(r"(?s)\\(.)|\[(\^?)(\]?[^\]]*)\]|[{}]").replace_all(pattern, |found: &regex::Captures| {
+            match (found.get(1), found.get(3)) {
+                (Some(escaped), _) => regex::escape(escaped.as_str()),
+                (_, Some(members)) => {
+                    format!("[{}{}]", &found[2], text::pattern!(r"[\\\[\]&~]").replace_all(members.as_str(), r"\$0"))
+                }
+                _ => regex::escape(&found[0]),
+            }
+        });
     format!("(?s){translated}")
 }
 
@@ -133,7 +152,10 @@ pub fn definitions(build: &Path) -> HashMap<String, String> {
     let (mut found, mut pending) = (HashMap::<String, String>::new(), vec![build.to_owned()]);
     while let Some(dir) = pending.pop() {
         for line in text::read(&dir.join("CTestTestfile.cmake")).unwrap_or_default().lines() {
-            let call = text::pattern!(r#"^\s*(add_test|set_tests_properties|subdirs)\((?:\[=*\[(.*?)\]=*\]|"(.*?)"|([^\s)]+))"#).captures(line);
+            let call = text::pattern!(
+                r#"^\s*(add_test|set_tests_properties|subdirs)\((?:\[=*\[(.*?)\]=*\]|"(.*?)"|([^\s)]+))"#
+            )
+            .captures(line);
             match call.as_ref().map(|call| call.extract().1) {
                 Some(["subdirs", child]) => pending.push(dir.join(child)),
                 Some([_, name]) => found.entry(name.to_owned()).or_default().push_str(line),
@@ -146,9 +168,12 @@ pub fn definitions(build: &Path) -> HashMap<String, String> {
 
 /// Points a test that names an output by its path in the source tree at our copy, which lies below `outside`.
 pub fn follow_moved_files(test: &mut Test, definition: Option<&String>, outside: &Path) {
-    let moved = |path: &Path| Some(outside.join(text::normalize(path).strip_prefix("/").ok()?)).filter(|moved| moved.exists());
+    let moved =
+        |path: &Path| Some(outside.join(text::normalize(path).strip_prefix("/").ok()?)).filter(|moved| moved.exists());
     // CTest lists no command if the user's own copy of the program is not there.
-    let call = definition.and_then(|definition| text::pattern!(r#"add_test\((?:\[=*\[.*?\]=*\]|"[^"]*"|\S+) (".*?")\)"#).captures(definition));
+    let call = definition.and_then(|definition| {
+        text::pattern!(r#"add_test\((?:\[=*\[.*?\]=*\]|"[^"]*"|\S+) (".*?")\)"#).captures(definition)
+    });
     if let Some(words) = call.filter(|_| test.command.is_empty()).and_then(|call| shlex::split(&call[1])) {
         test.command = words;
     }

@@ -20,7 +20,9 @@ fn nvcc_outputs(command: &str, build: &Path) -> Option<Vec<PathBuf>> {
             (_, Some(nvcc)) => {
                 let line = CommandLine::parse(Dialect::Nvcc, &step[nvcc + 1..]);
                 if line.has_inputs {
-                    outputs.get_or_insert_with(Vec::new).extend(line.output.map(|output| text::normalize(&dir.join(output))));
+                    outputs
+                        .get_or_insert_with(Vec::new)
+                        .extend(line.output.map(|output| text::normalize(&dir.join(output))));
                 }
             }
             _ => {}
@@ -31,18 +33,27 @@ fn nvcc_outputs(command: &str, build: &Path) -> Option<Vec<PathBuf>> {
 
 impl CustomCommands {
     pub fn read(reply: &Reply, configuration: &str) -> Self {
-        let files = ["build.ninja".to_owned(), "CMakeFiles/common.ninja".to_owned(), format!("CMakeFiles/impl-{configuration}.ninja")];
+        let files = [
+            "build.ninja".to_owned(),
+            "CMakeFiles/common.ninja".to_owned(),
+            format!("CMakeFiles/impl-{configuration}.ninja"),
+        ];
         let mut found: HashMap<String, Vec<PathBuf>> = HashMap::new();
         for content in files.iter().filter_map(|file| text::read(&reply.build.join(file)).ok()) {
             let mut statement = "";
             for line in content.lines() {
                 statement = line.strip_prefix("build ").unwrap_or(statement);
-                let command = ["  COMMAND = ", "  PRE_LINK = ", "  POST_BUILD = "].iter().find_map(|name| line.strip_prefix(name));
+                let command = ["  COMMAND = ", "  PRE_LINK = ", "  POST_BUILD = "]
+                    .iter()
+                    .find_map(|name| line.strip_prefix(name));
                 let Some(written) = command.and_then(|command| nvcc_outputs(command, &reply.build)) else { continue };
                 let outputs = statement.split(": ").next().unwrap_or_default().replace("$ ", "\0");
                 for output in outputs.split(' ') {
                     let name = text::base_name(output).replace('\0', " ");
-                    found.entry(name.trim_end_matches(&format!("-{configuration}")).to_owned()).or_default().extend(written.clone());
+                    found
+                        .entry(name.trim_end_matches(&format!("-{configuration}")).to_owned())
+                        .or_default()
+                        .extend(written.clone());
                 }
             }
         }
@@ -52,9 +63,19 @@ impl CustomCommands {
     /// What nvcc writes in the target's custom commands, or `None` if none calls it.
     pub fn outputs(&self, reply: &Reply, target: &Target) -> Option<Vec<PathBuf>> {
         let lists: Vec<Vec<PathBuf>> = if reply.is_ninja() {
-            let rules = target.sources.iter().filter_map(|source| Some(text::file_name(&source.path).strip_suffix(".rule")?.to_owned()));
-            let generated = target.sources.iter().map(|source| &source.path).chain(target.artifacts.iter().map(|artifact| &artifact.path));
-            rules.chain(generated.map(|path| text::file_name(path))).filter_map(|name| self.0.get(&name).cloned()).collect()
+            let rules = target
+                .sources
+                .iter()
+                .filter_map(|source| Some(text::file_name(&source.path).strip_suffix(".rule")?.to_owned()));
+            let generated = target
+                .sources
+                .iter()
+                .map(|source| &source.path)
+                .chain(target.artifacts.iter().map(|artifact| &artifact.path));
+            rules
+                .chain(generated.map(|path| text::file_name(path)))
+                .filter_map(|name| self.0.get(&name).cloned())
+                .collect()
         } else {
             let makefile = text::read(&reply.object_dir(target).join("build.make")).unwrap_or_default();
             let recipes = makefile.lines().filter(|line| line.starts_with('\t') && !line.contains("_FLAGS)"));

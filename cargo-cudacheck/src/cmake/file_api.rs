@@ -131,8 +131,10 @@ impl Target {
     /// The innermost line of the backtrace that is in a `CMakeLists.txt`, and so not in a helper function's module.
     pub fn site(&self, backtrace: Option<usize>, source: &Path) -> Option<(PathBuf, u32)> {
         let graph = &self.backtrace_graph;
-        let nodes = std::iter::successors(graph.nodes.get(backtrace?), |node| graph.nodes.get(node.parent?)).take(graph.nodes.len());
-        let places: Vec<(&PathBuf, u32)> = nodes.filter_map(|node| Some((graph.files.get(node.file)?, u32::try_from(node.line?).ok()?))).collect();
+        let nodes = std::iter::successors(graph.nodes.get(backtrace?), |node| graph.nodes.get(node.parent?))
+            .take(graph.nodes.len());
+        let places: Vec<(&PathBuf, u32)> =
+            nodes.filter_map(|node| Some((graph.files.get(node.file)?, u32::try_from(node.line?).ok()?))).collect();
         let (file, line) = places.iter().find(|(file, _)| file.ends_with("CMakeLists.txt")).or(places.first())?;
         Some((text::normalize(&source.join(file)), *line))
     }
@@ -143,7 +145,9 @@ pub fn reply_dir(build: &Path) -> PathBuf {
 }
 
 pub fn request(build: &Path) -> Result<()> {
-    ["codemodel-v2", "cmakeFiles-v1"].iter().try_for_each(|kind| work_dir::write(&build.join(".cmake/api/v1/query").join(kind), ""))
+    ["codemodel-v2", "cmakeFiles-v1"]
+        .iter()
+        .try_for_each(|kind| work_dir::write(&build.join(".cmake/api/v1/query").join(kind), ""))
 }
 
 impl Reply {
@@ -172,23 +176,43 @@ impl Reply {
         let dir = reply_dir(build);
         let names = std::fs::read_dir(&dir).into_iter().flatten().flatten().map(|file| text::lossy(file.file_name()));
         // Of several, the one whose name sorts last is current.
-        let index_file = dir.join(names.filter(|name| name.starts_with("index-")).max().with_context(|| format!("{} holds no reply", dir.display()))?);
+        let index_file = dir.join(
+            names
+                .filter(|name| name.starts_with("index-"))
+                .max()
+                .with_context(|| format!("{} holds no reply", dir.display()))?,
+        );
         let index: serde_json::Value = text::read_json(&index_file)?;
-        let object = |kind: &str| index["reply"][kind]["jsonFile"].as_str().map(|name| dir.join(name)).with_context(|| format!("{} has no {kind}", index_file.display()));
-        let (model, files): (Codemodel, Files) = (text::read_json(&object("codemodel-v2")?)?, text::read_json(&object("cmakeFiles-v1")?)?);
+        let object = |kind: &str| {
+            index["reply"][kind]["jsonFile"]
+                .as_str()
+                .map(|name| dir.join(name))
+                .with_context(|| format!("{} has no {kind}", index_file.display()))
+        };
+        let (model, files): (Codemodel, Files) =
+            (text::read_json(&object("codemodel-v2")?)?, text::read_json(&object("cmakeFiles-v1")?)?);
         let read = |listed: Listed| {
-            let targets: Result<Vec<Target>> = listed.targets.par_iter().map(|target| text::read_json(&dir.join(&target.json_file))).collect();
+            let targets: Result<Vec<Target>> =
+                listed.targets.par_iter().map(|target| text::read_json(&dir.join(&target.json_file))).collect();
             Ok(Configuration { name: listed.name, targets: targets? })
         };
 
         let mut facts: HashMap<String, HashMap<String, String>> = HashMap::new();
-        let stated = text::read(&build.join(FACTS)).context("the project overrides CMAKE_PROJECT_INCLUDE, which keeps its outputs in the work directory")?;
-        for [owner, name, value] in stated.lines().filter_map(|line| <[&str; 3]>::try_from(Vec::from_iter(line.splitn(3, '\t'))).ok()) {
+        let stated = text::read(&build.join(FACTS))
+            .context("the project overrides CMAKE_PROJECT_INCLUDE, which keeps its outputs in the work directory")?;
+        for [owner, name, value] in
+            stated.lines().filter_map(|line| <[&str; 3]>::try_from(Vec::from_iter(line.splitn(3, '\t'))).ok())
+        {
             facts.entry(owner.to_owned()).or_default().entry(name.to_owned()).or_insert(value.to_owned());
         }
         Ok(Self {
             generator: index["cmake"]["generator"]["name"].as_str().unwrap_or_default().to_owned(),
-            inputs: files.inputs.into_iter().filter(|input| !input.is_cmake).map(|input| model.paths.source.join(input.path)).collect(),
+            inputs: files
+                .inputs
+                .into_iter()
+                .filter(|input| !input.is_cmake)
+                .map(|input| model.paths.source.join(input.path))
+                .collect(),
             configurations: model.configurations.into_iter().map(read).collect::<Result<_>>()?,
             source: model.paths.source,
             build: model.paths.build,
@@ -202,7 +226,8 @@ impl Reply {
 
     /// Whether a property is true, as `if()` reads it.
     pub fn is_on(&self, target: &Target, name: &str) -> bool {
-        self.fact(&target.name, name).is_some_and(|value| !text::pattern!(r"(?i)^(0|off|no|false|n|ignore|notfound)$").is_match(value))
+        self.fact(&target.name, name)
+            .is_some_and(|value| !text::pattern!(r"(?i)^(0|off|no|false|n|ignore|notfound)$").is_match(value))
     }
 
     pub fn artifacts(&self, target: &Target) -> Vec<PathBuf> {

@@ -23,8 +23,11 @@ pub struct Flags<'a> {
 
 /// The project's CUDA compiler, also where it only calls nvcc by hand.
 pub fn compiler(reply: &Reply) -> Option<Compiler> {
-    let dialect = if reply.fact("", "CMAKE_CUDA_COMPILER_ID") == Some("Clang") { Dialect::Clang } else { Dialect::Nvcc };
-    let named = ["CMAKE_CUDA_COMPILER", "CUDA_NVCC_EXECUTABLE", "CUDAToolkit_NVCC_EXECUTABLE"].iter().filter_map(|name| reply.fact("", name));
+    let dialect =
+        if reply.fact("", "CMAKE_CUDA_COMPILER_ID") == Some("Clang") { Dialect::Clang } else { Dialect::Nvcc };
+    let named = ["CMAKE_CUDA_COMPILER", "CUDA_NVCC_EXECUTABLE", "CUDAToolkit_NVCC_EXECUTABLE"]
+        .iter()
+        .filter_map(|name| reply.fact("", name));
     named.filter_map(|name| which::which(name).ok()).map(|path| Compiler::new(&path, dialect)).next()
 }
 
@@ -46,11 +49,23 @@ impl<'a> Flags<'a> {
         let added = variables.filter_map(|name| shlex::split(&process::variable(env, name)?)).flatten().collect();
         let wrapper = |variable: &str, sign: &regex::Regex| {
             let program = reply.fact("", variable)?;
-            let is_suspect = script(program).is_some_and(|script| sign.is_match(&script)) || sign.is_match(text::base_name(program));
+            let is_suspect =
+                script(program).is_some_and(|script| sign.is_match(&script)) || sign.is_match(text::base_name(program));
             is_suspect.then(|| format!("it is compiled through {program}, which may add or change flags"))
         };
-        let cuda_wrapper = wrapper("CMAKE_CUDA_COMPILER", text::pattern!(r"\s-G\b|device-debug|line-?info|-gencode|generate-code|-arch|gpu-architecture|-optf|options-file"));
-        Self { reply, compiler, added, cuda_wrapper, host_wrapper: wrapper("CMAKE_CXX_COMPILER", text::pattern!(r"nvcc|NVCC|-x ?cu")) }
+        let cuda_wrapper = wrapper(
+            "CMAKE_CUDA_COMPILER",
+            text::pattern!(
+                r"\s-G\b|device-debug|line-?info|-gencode|generate-code|-arch|gpu-architecture|-optf|options-file"
+            ),
+        );
+        Self {
+            reply,
+            compiler,
+            added,
+            cuda_wrapper,
+            host_wrapper: wrapper("CMAKE_CXX_COMPILER", text::pattern!(r"nvcc|NVCC|-x ?cu")),
+        }
     }
 
     pub fn is_clang(&self) -> bool {
@@ -59,11 +74,23 @@ impl<'a> Flags<'a> {
 
     fn piece(&self, target: &Target, mut words: Vec<String>) -> Result<Piece> {
         let compiler = self.compiler.as_ref().context("its CUDA compiler was not found")?;
-        let modes = [("CUDA_PTX_COMPILATION", "-ptx"), ("CUDA_OPTIX_COMPILATION", "-ptx"), ("CUDA_CUBIN_COMPILATION", "-cubin")];
-        let mode = modes.into_iter().find(|(property, _)| self.reply.is_on(target, property) && !self.is_clang()).map_or("-c", |(_, flag)| flag);
+        let modes = [
+            ("CUDA_PTX_COMPILATION", "-ptx"),
+            ("CUDA_OPTIX_COMPILATION", "-ptx"),
+            ("CUDA_CUBIN_COMPILATION", "-cubin"),
+        ];
+        let mode = modes
+            .into_iter()
+            .find(|(property, _)| self.reply.is_on(target, property) && !self.is_clang())
+            .map_or("-c", |(_, flag)| flag);
         words.extend(self.added.iter().cloned().chain([mode.to_owned()]));
-        let line = CommandLine::parse(compiler.dialect, &nvcc::expand(compiler.dialect, &words, &self.reply.command_dir(target))?);
-        let codes = line.codes(&|symbolic| compiler.resolve(symbolic)).context("its flags do not say which architectures it is built for")?;
+        let line = CommandLine::parse(
+            compiler.dialect,
+            &nvcc::expand(compiler.dialect, &words, &self.reply.command_dir(target))?,
+        );
+        let codes = line
+            .codes(&|symbolic| compiler.resolve(symbolic))
+            .context("its flags do not say which architectures it is built for")?;
         let archs = nvcc::arch_set(&codes);
         Ok(Piece {
             ptx_isa: compiler.version().filter(|_| !archs.ptx.is_empty()).map(crate::arch::newest_ptx_isa),
@@ -81,7 +108,9 @@ impl<'a> Flags<'a> {
         let mut by_group = Vec::new();
         for group in &target.compile_groups {
             let is_cuda = group.language == "CUDA";
-            let reaches_nvcc = |launcher: &str| launcher.contains("nvcc") || script(launcher).is_some_and(|script| script.contains("nvcc"));
+            let reaches_nvcc = |launcher: &str| {
+                launcher.contains("nvcc") || script(launcher).is_some_and(|script| script.contains("nvcc"))
+            };
             let is_harmless = text::pattern!(r#"^$|^[^;]*(distcc|icecc|buildcache|-E time)$"#).is_match(launchers);
             if !is_harmless && (is_cuda || launchers.split([';', ' ']).any(reaches_nvcc)) {
                 bail!("it is compiled through the launcher `{launchers}`, which may add or change flags");
@@ -90,7 +119,11 @@ impl<'a> Flags<'a> {
             match if is_cuda { &self.cuda_wrapper } else { &self.host_wrapper } {
                 Some(why) if is_cuda || group.language == "CXX" => bail!("{why}"),
                 _ if is_cuda => by_group.push(Some(self.piece(target, words)?)),
-                _ if text::pattern!(r"(^| )-(x ?cuda|x cu|cuda|acc|stdpar|mp=gpu|fopenmp-targets=nvptx\S*|-offload-arch=sm\S*)( |=|$)").is_match(&words.join(" ")) => {
+                _ if text::pattern!(
+                    r"(^| )-(x ?cuda|x cu|cuda|acc|stdpar|mp=gpu|fopenmp-targets=nvptx\S*|-offload-arch=sm\S*)( |=|$)"
+                )
+                .is_match(&words.join(" ")) =>
+                {
                     bail!("its {} flags ask the host compiler for device code", group.language)
                 }
                 _ => by_group.push(None),
@@ -105,7 +138,10 @@ impl<'a> Flags<'a> {
 
     /// The architectures that a device link of this target has, whether or not it has CUDA sources.
     pub fn link_architectures(&self, target: &Target) -> Option<ArchSet> {
-        let listed = self.reply.fact(&target.name, "CUDA_ARCHITECTURES").filter(|_| self.reply.is_on(target, "CUDA_ARCHITECTURES"));
+        let listed = self
+            .reply
+            .fact(&target.name, "CUDA_ARCHITECTURES")
+            .filter(|_| self.reply.is_on(target, "CUDA_ARCHITECTURES"));
         let flag = |entry: &str| match entry.split_once('-').unwrap_or((entry, "")) {
             _ if entry.starts_with(char::is_alphabetic) => format!("-arch={entry}"),
             (number, _) if self.is_clang() => format!("--cuda-gpu-arch=sm_{number}"),
@@ -113,8 +149,17 @@ impl<'a> Flags<'a> {
             (number, _) => format!("-gencode=arch=compute_{number},code=sm_{number}"),
         };
         let common = shlex::split(self.reply.fact(&target.name, "CUDA_FLAGS").unwrap_or_default())?;
-        let options = target.link.command_fragments.iter().flat_map(|fragment| fragment.words()).filter(|word| word.contains("code=sm_"));
-        let words = common.into_iter().chain(listed.into_iter().flat_map(|list| list.split(';')).map(flag)).chain(options).filter(|word| word != "-dlto");
+        let options = target
+            .link
+            .command_fragments
+            .iter()
+            .flat_map(|fragment| fragment.words())
+            .filter(|word| word.contains("code=sm_"));
+        let words = common
+            .into_iter()
+            .chain(listed.into_iter().flat_map(|list| list.split(';')).map(flag))
+            .chain(options)
+            .filter(|word| word != "-dlto");
         let sass = self.piece(target, words.collect()).ok()?.archs.sass;
         Some(ArchSet { sass, ..ArchSet::default() })
     }

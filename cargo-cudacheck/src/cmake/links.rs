@@ -20,16 +20,28 @@ fn unversioned(path: &Path) -> String {
 fn link_line(reply: &Reply, target: &Target) -> Vec<(PathBuf, Option<usize>)> {
     let dir = reply.command_dir(target);
     let fragments = target.link.command_fragments.iter();
-    let words: Vec<(String, Option<usize>)> = fragments.flat_map(|fragment| fragment.words().into_iter().map(|word| (word, fragment.backtrace))).collect();
-    let search: Vec<PathBuf> = words.iter().filter_map(|(word, _)| word.strip_prefix("-L")).map(|folder| text::normalize(&dir.join(folder))).collect();
+    let words: Vec<(String, Option<usize>)> =
+        fragments.flat_map(|fragment| fragment.words().into_iter().map(|word| (word, fragment.backtrace))).collect();
+    let search: Vec<PathBuf> = words
+        .iter()
+        .filter_map(|(word, _)| word.strip_prefix("-L"))
+        .map(|folder| text::normalize(&dir.join(folder)))
+        .collect();
     let file = |word: &str| match word.strip_prefix("-l") {
         // One that is not there yet will be made by the build.
         Some(name) => audit::find_library(name, &search).or_else(|| {
-            let made_in = search.iter().find(|folder| folder.starts_with(&reply.build) && !text::pattern!(r"^(c|m|dl|rt|pthread|gomp|stdc\+\+)$").is_match(name))?;
-            audit::find_library(name, &crate::os::system_library_dirs()).is_none().then(|| made_in.join(format!("lib{name}.a")))
+            let made_in = search.iter().find(|folder| {
+                folder.starts_with(&reply.build)
+                    && !text::pattern!(r"^(c|m|dl|rt|pthread|gomp|stdc\+\+)$").is_match(name)
+            })?;
+            audit::find_library(name, &crate::os::system_library_dirs())
+                .is_none()
+                .then(|| made_in.join(format!("lib{name}.a")))
         }),
         None => {
-            let path = word.split(',').find(|part| !part.starts_with('-') && text::pattern!(r"\.(a|o|so(\.\w+)*)$").is_match(part))?;
+            let path = word
+                .split(',')
+                .find(|part| !part.starts_with('-') && text::pattern!(r"\.(a|o|so(\.\w+)*)$").is_match(part))?;
             (!word.contains("-soname")).then(|| text::normalize(&dir.join(path)))
         }
     };
@@ -45,23 +57,40 @@ pub fn connect(project: &mut Project, reply: &Reply, targets: &[Target]) {
     let mut libraries = Libraries::default();
     for (index, target) in targets.iter().enumerate() {
         let objects = target.sources.iter().filter(|source| source.compile_group_index.is_none());
-        let mut links: BTreeSet<usize> = objects.filter_map(|source| owners.get(&text::lossy(reply.source_path(source))).copied()).collect();
+        let mut links: BTreeSet<usize> =
+            objects.filter_map(|source| owners.get(&text::lossy(reply.source_path(source))).copied()).collect();
         // These two have no link line.
         if target.kind == "STATIC_LIBRARY" || target.kind == "OBJECT_LIBRARY" {
-            let is_link = |backtrace: Option<usize>| !matches!(target.command_at(backtrace), None | Some("add_dependencies" | "add_custom_command"));
-            let linked = target.dependencies.iter().filter(|dependency| is_link(dependency.backtrace)).filter_map(|dependency| ids.get(&dependency.id));
+            let is_link = |backtrace: Option<usize>| {
+                !matches!(target.command_at(backtrace), None | Some("add_dependencies" | "add_custom_command"))
+            };
+            let linked = target
+                .dependencies
+                .iter()
+                .filter(|dependency| is_link(dependency.backtrace))
+                .filter_map(|dependency| ids.get(&dependency.id));
             links.extend(linked.filter(|other| targets[**other].kind.ends_with("_LIBRARY")));
         }
         for (file, backtrace) in link_line(reply, target) {
-            let site = || target.site(backtrace, &reply.source).or_else(|| target.site(target.backtrace, &reply.source));
+            let site =
+                || target.site(backtrace, &reply.source).or_else(|| target.site(target.backtrace, &reply.source));
             links.extend(match owners.get(&unversioned(&file)) {
                 Some(owner) => Some(*owner),
-                None if file.starts_with(&reply.build) || (!file.exists() && file.starts_with(&reply.source)) => (!audit::is_vendor_library(&file)).then(|| {
-                    let unknown = Some(format!("an external project or a custom command builds it; {ASK_TO_BUILD}"));
-                    project.units.push(Unit { origin: Origin::Built, unknown, site: site(), cure: by_hand(), ..audit::prebuilt(&file) });
-                    owners.insert(unversioned(&file), project.units.len() - 1);
-                    project.units.len() - 1
-                }),
+                None if file.starts_with(&reply.build) || (!file.exists() && file.starts_with(&reply.source)) => {
+                    (!audit::is_vendor_library(&file)).then(|| {
+                        let unknown =
+                            Some(format!("an external project or a custom command builds it; {ASK_TO_BUILD}"));
+                        project.units.push(Unit {
+                            origin: Origin::Built,
+                            unknown,
+                            site: site(),
+                            cure: by_hand(),
+                            ..audit::prebuilt(&file)
+                        });
+                        owners.insert(unversioned(&file), project.units.len() - 1);
+                        project.units.len() - 1
+                    })
+                }
                 None => libraries.add(project, &file, site),
             });
         }

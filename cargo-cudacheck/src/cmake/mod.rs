@@ -54,7 +54,8 @@ pub struct Cmake<'a> {
 impl<'a> Cmake<'a> {
     pub fn new(context: &'a Context, source: &Path, mut options: Options) -> Result<Self> {
         if let Some(nvcc) = context.search.cuda_home.as_ref().and(context.search.compilers().first()) {
-            let named = ["CMAKE_CUDA_COMPILER", "CUDA_NVCC_EXECUTABLE"].map(|name| format!("{name}={}", nvcc.path.display()));
+            let named =
+                ["CMAKE_CUDA_COMPILER", "CUDA_NVCC_EXECUTABLE"].map(|name| format!("{name}={}", nvcc.path.display()));
             options.defines.splice(..0, named);
         }
         Ok(Self { setup: Setup::new(&options, source, context.toolkit_environment())?, context, options, own: None })
@@ -70,11 +71,14 @@ impl<'a> Cmake<'a> {
 
     /// The configurations to audit. The first is the one to build.
     fn configurations(&self, reply: &Reply) -> Result<Vec<usize>> {
-        let (all, names) = (0..reply.configurations.len(), || reply.configurations.iter().map(|configuration| &configuration.name));
+        let (all, names) =
+            (0..reply.configurations.len(), || reply.configurations.iter().map(|configuration| &configuration.name));
         match &self.options.build_type {
             Some(wanted) if all.len() > 1 => {
                 let found = names().position(|name| name.eq_ignore_ascii_case(wanted));
-                Ok(vec![found.with_context(|| format!("the project has no configuration `{wanted}`; it has {}", text::listed(names(), 10)))?])
+                Ok(vec![found.with_context(|| {
+                    format!("the project has no configuration `{wanted}`; it has {}", text::listed(names(), 10))
+                })?])
             }
             _ if all.is_empty() => bail!("the reply in {} has no configuration", reply.build.display()),
             _ if matches!(self.context.goal, Goal::Audit { .. }) => Ok(all.collect()),
@@ -92,27 +96,47 @@ impl<'a> Cmake<'a> {
 
     fn scope(&self, reply: &Reply, configuration: usize) -> Result<Scope> {
         let configuration = &reply.configurations[configuration];
-        scope::scope(reply, &configuration.targets, &self.context.goal, || self.tests(&reply.build, &configuration.name))
+        scope::scope(reply, &configuration.targets, &self.context.goal, || {
+            self.tests(&reply.build, &configuration.name)
+        })
     }
 
     /// Builds what the goal needs, and tells which targets that was.
     fn compile(&self, reply: &Reply, configuration: usize, env: &Env) -> Result<BTreeSet<usize>> {
         let (scope, configuration) = (self.scope(reply, configuration)?, &reply.configurations[configuration]);
         for target in scope.built.iter().map(|index| &configuration.targets[*index]) {
-            let mut outputs = reply.artifacts(target).into_iter().chain(reply.fact(&target.name, "_EP_BINARY_DIR").map(PathBuf::from));
+            let mut outputs = reply
+                .artifacts(target)
+                .into_iter()
+                .chain(reply.fact(&target.name, "_EP_BINARY_DIR").map(PathBuf::from));
             if let Some(outside) = outputs.find(|output| !output.starts_with(&reply.build)) {
-                let message = format!("`{}` was not built: it would overwrite {}, outside the work directory", target.name, outside.display());
+                let message = format!(
+                    "`{}` was not built: it would overwrite {}, outside the work directory",
+                    target.name,
+                    outside.display()
+                );
                 bail!(Diagnostic::error(Code::BuildFailed, message).help("put its outputs below CMAKE_BINARY_DIR"));
             }
             // An external project is built once and never looked at again, whatever happens to its sources.
-            if let Some(stamps) = reply.fact(&target.name, "_EP_STAMP_DIR").map(Path::new).filter(|stamps| stamps.starts_with(&reply.build)) {
-                let _ = [stamps.to_owned(), stamps.join(&configuration.name)].map(|dir| std::fs::remove_file(dir.join(format!("{}-build", target.name))));
+            if let Some(stamps) = reply
+                .fact(&target.name, "_EP_STAMP_DIR")
+                .map(Path::new)
+                .filter(|stamps| stamps.starts_with(&reply.build))
+            {
+                let _ = [stamps.to_owned(), stamps.join(&configuration.name)]
+                    .map(|dir| std::fs::remove_file(dir.join(format!("{}-build", target.name))));
             }
         }
-        let jobs = self.context.jobs.or_else(|| std::thread::available_parallelism().ok().map(usize::from).filter(|_| std::env::var_os("CMAKE_BUILD_PARALLEL_LEVEL").is_none()));
+        let jobs = self.context.jobs.or_else(|| {
+            std::thread::available_parallelism()
+                .ok()
+                .map(usize::from)
+                .filter(|_| std::env::var_os("CMAKE_BUILD_PARALLEL_LEVEL").is_none())
+        });
         let mut command = Command::new(&self.setup.cmake);
         command.arg("--build").arg(&reply.build).args(jobs.map(|jobs| format!("-j{jobs}")));
-        command.args((reply.configurations.len() > 1).then_some(["--config", &configuration.name]).into_iter().flatten());
+        command
+            .args((reply.configurations.len() > 1).then_some(["--config", &configuration.name]).into_iter().flatten());
         process::apply(command.arg("--target").args(&scope.names).env_remove("MAKEFLAGS"), env);
         ui::status("Compiling", text::counted(scope.built.len(), "target"));
         process::build_step(&mut command, "compiling", &reply.build.join("cudacheck-build.log"), None)?;
@@ -121,33 +145,63 @@ impl<'a> Cmake<'a> {
 
     /// Reads the built files of these targets, and of the libraries that they link.
     fn with_artifacts(&self, project: &Project, built: &BTreeSet<usize>) -> Project {
-        let read: BTreeSet<usize> = crate::project::reachable(built.iter().copied(), |index| &project.units[index].links).into_iter().collect();
-        let is_output = |file: &Path| file.starts_with(&self.context.work.path) || project.units.iter().any(|unit| unit.origin == Origin::Built && unit.files.iter().any(|own| own == file));
+        let read: BTreeSet<usize> =
+            crate::project::reachable(built.iter().copied(), |index| &project.units[index].links).into_iter().collect();
+        let is_output = |file: &Path| {
+            file.starts_with(&self.context.work.path)
+                || project
+                    .units
+                    .iter()
+                    .any(|unit| unit.origin == Origin::Built && unit.files.iter().any(|own| own == file))
+        };
         audit::read_artifacts(project, |index, _| read.contains(&index), is_output)
     }
 
     fn built(&self, project: &Project, built: &BTreeSet<usize>, dir: &Path, configuration: &str) -> Result<Built> {
         let mut project = self.with_artifacts(project, built);
         project.restrict(built.iter().copied());
-        let mut tests = if matches!(self.context.goal, Goal::Tests(_) | Goal::Archive) { self.tests(dir, configuration)? } else { Vec::new() };
-        let program = |unit: &Unit| Some(Test { name: unit.name.clone(), command: vec![text::lossy(unit.artifact.as_ref()?)], env: self.setup.preset_env.clone(), ..Test::default() });
+        let mut tests = if matches!(self.context.goal, Goal::Tests(_) | Goal::Archive) {
+            self.tests(dir, configuration)?
+        } else {
+            Vec::new()
+        };
+        let program = |unit: &Unit| {
+            Some(Test {
+                name: unit.name.clone(),
+                command: vec![text::lossy(unit.artifact.as_ref()?)],
+                env: self.setup.preset_env.clone(),
+                ..Test::default()
+            })
+        };
         let programs = project.units.iter().filter(|unit| unit.is_executable).filter_map(program).collect();
         if dir.join("outside").exists() {
             let definitions = ctest::definitions(dir);
-            tests.iter_mut().for_each(|test| ctest::follow_moved_files(test, definitions.get(&test.name.clone()), &dir.join("outside")));
+            tests.iter_mut().for_each(|test| {
+                ctest::follow_moved_files(test, definitions.get(&test.name.clone()), &dir.join("outside"))
+            });
         }
-        Ok(Built { project, suite: Suite { tests, programs }, build_dirs: vec![dir.to_owned()], data_dirs: vec![self.setup.source.clone(), dir.to_owned()] })
+        Ok(Built {
+            project,
+            suite: Suite { tests, programs },
+            build_dirs: vec![dir.to_owned()],
+            data_dirs: vec![self.setup.source.clone(), dir.to_owned()],
+        })
     }
 
     /// The definitions that put the mirror wherever the user's configuration has the real compiler.
     fn redirections(&self, plan: &Plan) -> Result<Vec<String>> {
-        let (cache, real, ours) = (Cache::read(&self.own_dir())?, plan.compiler.path.canonicalize()?, plan.mirror.compiler());
+        let (cache, real, ours) =
+            (Cache::read(&self.own_dir())?, plan.compiler.path.canonicalize()?, plan.mirror.compiler());
         // clang may be the host compiler as well.
         let is_real = |(name, _, value): &(&str, &str, &str)| {
-            *name == "CMAKE_CUDA_COMPILER" || (plan.compiler.dialect == Dialect::Nvcc && Path::new(value).canonicalize().is_ok_and(|path| path == real))
+            *name == "CMAKE_CUDA_COMPILER"
+                || (plan.compiler.dialect == Dialect::Nvcc
+                    && Path::new(value).canonicalize().is_ok_and(|path| path == real))
         };
         let names = cache.settings().filter(is_real).map(|(name, ..)| name).chain(["CUDACHECK_COMPILER"]);
-        Ok(names.map(|name| format!("-D{name}={}", ours.display())).collect())
+        let root = (plan.compiler.dialect == Dialect::Nvcc)
+            .then(|| format!("-DCUDACHECK_REAL_ROOT={}", plan.compiler.root().display()));
+        Ok(names.map(|name| format!("-D{name}={}", ours.display())).chain(root).collect())
     }
 }
 
@@ -178,15 +232,25 @@ impl BuildSystem for Cmake<'_> {
 
     fn users_build(&self, own: &Project, passes: &dyn Fn(&Project) -> bool) -> Result<Option<Built>> {
         let Options { defines, preset, generator, .. } = &self.options;
-        let Some(cache) = self.setup.inherited.as_ref().filter(|_| defines.is_empty() && preset.is_none() && generator.is_none()) else { return Ok(None) };
+        let Some(cache) =
+            self.setup.inherited.as_ref().filter(|_| defines.is_empty() && preset.is_none() && generator.is_none())
+        else {
+            return Ok(None);
+        };
         let reply = self.own()?;
         let configuration = self.configurations(reply)?[0];
         let name = &reply.configurations[configuration].name;
-        if reply.configurations.len() == 1 && cache.get("CMAKE_BUILD_TYPE").unwrap_or_default() != name && self.options.build_type.is_some() {
+        if reply.configurations.len() == 1
+            && cache.get("CMAKE_BUILD_TYPE").unwrap_or_default() != name
+            && self.options.build_type.is_some()
+        {
             return Ok(None);
         }
         let mut theirs = own.clone();
-        let paths = theirs.units.iter_mut().flat_map(|unit| unit.files.iter_mut().chain(&mut unit.loose_files).chain(&mut unit.artifact));
+        let paths = theirs
+            .units
+            .iter_mut()
+            .flat_map(|unit| unit.files.iter_mut().chain(&mut unit.loose_files).chain(&mut unit.artifact));
         paths.for_each(|path| *path = current::counterpart(path, &reply.build, &cache.dir));
         let built = self.scope(reply, configuration)?.built;
         if !current::is_up_to_date(cache, reply, configuration, &theirs, &Vec::from_iter(built.clone())) {
@@ -200,9 +264,16 @@ impl BuildSystem for Cmake<'_> {
         let configuration = self.configurations(own)?[0];
         let (mut dir, mut defines) = (self.own_dir(), Vec::new());
         if let Some(plan) = plan {
-            let is_exempt = |target: &&file_api::Target| own.is_on(target, "CUDA_SANITIZE_EXEMPT") || self.context.exempt.contains(&target.name);
+            let is_exempt = |target: &&file_api::Target| {
+                own.is_on(target, "CUDA_SANITIZE_EXEMPT") || self.context.exempt.contains(&target.name)
+            };
             let mut settings = plan.settings();
-            settings.exempt_dirs = own.configurations[configuration].targets.iter().filter(is_exempt).map(|target| own.object_dir(target)).collect();
+            settings.exempt_dirs = own.configurations[configuration]
+                .targets
+                .iter()
+                .filter(is_exempt)
+                .map(|target| own.object_dir(target))
+                .collect();
             dir = self.context.work.path.join(format!("cmake-{}", plan.id(&settings)));
             settings.exempt_dirs.iter_mut().for_each(|exempt| *exempt = dir.join(text::relative(exempt, &own.build)));
             plan.mirror.configure(&settings)?;

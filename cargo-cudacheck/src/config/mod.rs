@@ -113,12 +113,21 @@ impl Config {
     }
 
     pub fn parse(content: &str, path: &Path) -> Result<Self> {
-        ensure!(!text::pattern!(r"\r([^\n]|$)").is_match(content), "{} has lines that end in a carriage return alone, which TOML forbids", path.display());
-        let mut config: Self = toml_edit::de::from_str(content).map_err(|error| anyhow!(explain(&error, content, path)))?;
+        ensure!(
+            !text::pattern!(r"\r([^\n]|$)").is_match(content),
+            "{} has lines that end in a carriage return alone, which TOML forbids",
+            path.display()
+        );
+        let mut config: Self =
+            toml_edit::de::from_str(content).map_err(|error| anyhow!(explain(&error, content, path)))?;
         (config.path, config.text) = (path.to_owned(), content.to_owned());
         let Self { cuda_home, sanitizer, suppressions, cmake, cargo, .. } = &mut config;
-        let paths = [cuda_home, sanitizer, suppressions, &mut cmake.source_dir, &mut cmake.build_dir, &mut cargo.manifest_path];
-        paths.into_iter().flatten().for_each(|relative| *relative = text::normalize(&path.with_file_name("").join(&relative)));
+        let paths =
+            [cuda_home, sanitizer, suppressions, &mut cmake.source_dir, &mut cmake.build_dir, &mut cargo.manifest_path];
+        paths
+            .into_iter()
+            .flatten()
+            .for_each(|relative| *relative = text::normalize(&path.with_file_name("").join(&relative)));
         Ok(config)
     }
 
@@ -146,7 +155,9 @@ fn explain(error: &toml_edit::de::Error, content: &str, path: &Path) -> String {
     if let Some(unknown) = text::pattern!(r"(?s)^unknown field `(.*)`, expected (.*)").captures(error.message()) {
         let keys = || unknown[2].split('`').skip(1).step_by(2);
         message = match text::suggestion(&unknown[1], keys()) {
-            nearest if nearest.is_empty() => format!("unknown key `{}`; the keys here are {}", &unknown[1], text::listed(keys(), 30)),
+            nearest if nearest.is_empty() => {
+                format!("unknown key `{}`; the keys here are {}", &unknown[1], text::listed(keys(), 30))
+            }
             nearest => format!("unknown key `{}`{nearest}", &unknown[1]),
         };
     }

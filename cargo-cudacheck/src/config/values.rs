@@ -36,7 +36,10 @@ enum Names {
     Many(Vec<Scalar>),
 }
 
-fn names<'de, D: Deserializer<'de>, T>(input: D, parse: fn(&str) -> Result<Vec<T>, String>) -> Result<Vec<T>, D::Error> {
+fn names<'de, D: Deserializer<'de>, T>(
+    input: D,
+    parse: fn(&str) -> Result<Vec<T>, String>,
+) -> Result<Vec<T>, D::Error> {
     let names = match Names::deserialize(input)? {
         Names::One(name) => vec![name],
         Names::Many(names) => names,
@@ -54,7 +57,11 @@ pub(super) fn tools<'de, D: Deserializer<'de>>(input: D) -> Result<Vec<Tool>, D:
 }
 
 pub fn seconds(text: &str) -> Result<f64, String> {
-    text.trim().parse().ok().filter(|seconds| (0.001..=1e9).contains(seconds)).ok_or(format!("`{text}` is not a number of seconds above zero"))
+    text.trim()
+        .parse()
+        .ok()
+        .filter(|seconds| (0.001..=1e9).contains(seconds))
+        .ok_or(format!("`{text}` is not a number of seconds above zero"))
 }
 
 pub(super) fn timeout<'de, D: Deserializer<'de>>(input: D) -> Result<Option<f64>, D::Error> {
@@ -77,7 +84,9 @@ pub(super) fn skip<'de, D: Deserializer<'de>>(input: D) -> Result<Option<String>
 
 pub fn fingerprint(text: &str) -> Result<String, String> {
     let is_valid = text::pattern!(r"^[[:xdigit:]]{16}$").is_match(text.trim());
-    is_valid.then(|| text.trim().to_lowercase()).ok_or(format!("`{text}` is not a fingerprint: copy the 16 hex digits from a report"))
+    is_valid
+        .then(|| text.trim().to_lowercase())
+        .ok_or(format!("`{text}` is not a fingerprint: copy the 16 hex digits from a report"))
 }
 
 pub(super) fn waived<'de, D: Deserializer<'de>>(input: D) -> Result<String, D::Error> {
@@ -85,5 +94,7 @@ pub(super) fn waived<'de, D: Deserializer<'de>>(input: D) -> Result<String, D::E
 }
 
 pub(super) fn reason<'de, D: Deserializer<'de>>(input: D) -> Result<String, D::Error> {
-    Some(String::deserialize(input)?).filter(|reason| !reason.trim().is_empty()).ok_or_else(|| Error::custom("a waiver needs a reason"))
+    Some(String::deserialize(input)?)
+        .filter(|reason| !reason.trim().is_empty())
+        .ok_or_else(|| Error::custom("a waiver needs a reason"))
 }

@@ -11,7 +11,8 @@ use crate::edit::Edit;
 pub fn waive(path: &Path, fingerprint: &str, reason: &str) -> Result<()> {
     ensure!(!reason.trim().is_empty(), "a waiver needs a reason");
     let mut edit = Edit::open(path)?;
-    let known = Config::parse(&edit.old, path)?.waiver.iter().position(|waiver| waiver.get_ref().fingerprint == fingerprint);
+    let known =
+        Config::parse(&edit.old, path)?.waiver.iter().position(|waiver| waiver.get_ref().fingerprint == fingerprint);
     let mut document: DocumentMut = edit.old.parse()?;
     let entry = InlineTable::from_iter([("fingerprint", fingerprint), ("reason", reason)]);
     let trailing = document.trailing().as_str().unwrap_or_default().to_owned();

@@ -59,7 +59,9 @@ impl<'a> Cubin<'a> {
         let header = self.header;
         let tables = [
             header.e_shoff(LE).saturating_add(self.sections.len() as u64 * u64::from(header.e_shentsize(LE))),
-            header.e_phoff(LE).saturating_add(header.program_headers(LE, self.data)?.len() as u64 * u64::from(header.e_phentsize(LE))),
+            header.e_phoff(LE).saturating_add(
+                header.program_headers(LE, self.data)?.len() as u64 * u64::from(header.e_phentsize(LE)),
+            ),
         ];
         let segments = header.program_headers(LE, self.data)?.iter().map(|segment| segment.file_range(LE));
         let end = segments.map(|(offset, size)| offset.saturating_add(size)).chain(tables).max();
@@ -103,7 +105,8 @@ impl<'a> Cubin<'a> {
             let plain = relocations.rel(LE, self.data)?.into_iter().flat_map(|(list, _)| list);
             let plain = plain.map(|entry| (entry.r_offset.get(LE), entry.r_sym(LE), None));
             let with_addend = relocations.rela(LE, self.data)?.into_iter().flat_map(|(list, _)| list);
-            let with_addend = with_addend.map(|entry| (entry.r_offset.get(LE), entry.r_sym(LE, false), Some(entry.r_addend.get(LE) as u64)));
+            let with_addend = with_addend
+                .map(|entry| (entry.r_offset.get(LE), entry.r_sym(LE, false), Some(entry.r_addend.get(LE) as u64)));
             for (offset, symbol, addend) in plain.chain(with_addend) {
                 let start = offset as usize;
                 // Only the operand of `DW_LNE_set_address` matters here.
@@ -112,7 +115,9 @@ impl<'a> Cubin<'a> {
                 }
                 let field = program[start..].first_chunk_mut::<8>().context("its line table is cut short")?;
                 let base = if symbol == 0 { None } else { self.address(SymbolIndex(symbol as usize))? };
-                *field = base.map_or(0, |base| base.wrapping_add(addend.unwrap_or(u64::from_le_bytes(*field)))).to_le_bytes();
+                *field = base
+                    .map_or(0, |base| base.wrapping_add(addend.unwrap_or(u64::from_le_bytes(*field))))
+                    .to_le_bytes();
             }
         }
         LineTable::parse(&program, self.section(".debug_str").unwrap_or_default()).context("its line table is damaged")

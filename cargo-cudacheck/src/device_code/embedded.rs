@@ -11,7 +11,14 @@ use super::{Bundle, Image, Kind, Packing, fatbin, ptx};
 pub fn cubin(data: &[u8]) -> Result<(Bundle<'_>, usize)> {
     let parsed = Cubin::parse(data)?;
     let payload = &data[..parsed.size()?];
-    let image = Image { kind: Kind::Cubin, arch: parsed.arch(), isa: (0, 0), lto_lines: false, packing: Packing::Plain, payload };
+    let image = Image {
+        kind: Kind::Cubin,
+        arch: parsed.arch(),
+        isa: (0, 0),
+        lto_lines: false,
+        packing: Packing::Plain,
+        payload,
+    };
     Ok((Bundle { images: vec![image], ..Bundle::default() }, payload.len()))
 }
 
@@ -20,7 +27,8 @@ fn ptx(data: &[u8]) -> Option<(Bundle<'_>, usize)> {
     // Rust's strings have no terminator, so the next module may follow at once.
     let next = ptx::HEADER.find_at(data, header.end()).map_or(data.len(), |next| next.start());
     let end = memchr::memchr(0, &data[..next]).unwrap_or(next);
-    let image = ptx::image(&data[..end]).filter(|image| image.functions().is_ok_and(|functions| !functions.is_empty()))?;
+    let image =
+        ptx::image(&data[..end]).filter(|image| image.functions().is_ok_and(|functions| !functions.is_empty()))?;
     Some((Bundle { images: vec![image], ..Bundle::default() }, end))
 }
 

@@ -48,7 +48,8 @@ pub fn container(data: &[u8]) -> Result<(Bundle<'_>, usize)> {
         let header = slice(entries, 0, number(entries, 4, 4, "image header")?, "image header")?;
         let payload = slice(entries, header.len() as u64, number(header, 8, 8, "image header")?, "image")?;
         bundle.images.extend(image(header, payload)?);
-        let name = slice(header, number(header, 32, 4, "image header")?, number(header, 36, 4, "image header")?, "name");
+        let name =
+            slice(header, number(header, 32, 4, "image header")?, number(header, 36, 4, "image header")?, "name");
         let name = String::from_utf8_lossy(name.unwrap_or_default());
         let name = name.trim_matches(['\0', ' ']);
         if bundle.source.is_none() && !name.is_empty() {
@@ -102,7 +103,9 @@ pub(super) fn unpack(packing: Packing, payload: &[u8]) -> Result<Cow<'_, [u8]>> 
     };
     Ok(match packing {
         Packing::Plain => Cow::Borrowed(payload),
-        Packing::Lz4 { size } => lz4_flex::block::decompress(payload, checked(size, 255)?).context("its LZ4 data is damaged")?.into(),
+        Packing::Lz4 { size } => {
+            lz4_flex::block::decompress(payload, checked(size, 255)?).context("its LZ4 data is damaged")?.into()
+        }
         Packing::Zstd { size } => {
             let size = checked(size, 1 << 15)?;
             ZSTD.with_borrow_mut(|zstd| zstd.decompress(payload, size)).context("its zstd data is damaged")?.into()

@@ -14,7 +14,12 @@ pub fn bundles(data: &[u8], with_embedded: bool) -> Result<Option<Vec<Bundle<'_>
     for member in ArchiveFile::parse(data)?.members() {
         let member = member?;
         let read = || single(member.data(data)?, with_embedded);
-        found.extend(read().with_context(|| format!("its member {}", String::from_utf8_lossy(member.name())))?.into_iter().flatten());
+        found.extend(
+            read()
+                .with_context(|| format!("its member {}", String::from_utf8_lossy(member.name())))?
+                .into_iter()
+                .flatten(),
+        );
     }
     Ok(Some(found))
 }
@@ -24,7 +29,10 @@ pub fn thin_members(data: &[u8]) -> Result<Option<Vec<String>>> {
     if !data.starts_with(b"!<thin>\n") {
         return Ok(None);
     }
-    ArchiveFile::parse(data)?.members().map(|member| Ok(Some(String::from_utf8_lossy(member?.name()).into_owned()))).collect()
+    ArchiveFile::parse(data)?
+        .members()
+        .map(|member| Ok(Some(String::from_utf8_lossy(member?.name()).into_owned())))
+        .collect()
 }
 
 fn single(data: &[u8], with_embedded: bool) -> Result<Option<Vec<Bundle<'_>>>> {
@@ -34,7 +42,8 @@ fn single(data: &[u8], with_embedded: bool) -> Result<Option<Vec<Bundle<'_>>>> {
     if cubin::is_cubin(data) {
         return Ok(Some(vec![embedded::cubin(data)?.0]));
     }
-    let is_object = matches!(FileKind::parse(data), Ok(FileKind::Pe32 | FileKind::Pe64 | FileKind::Coff | FileKind::CoffBig));
+    let is_object =
+        matches!(FileKind::parse(data), Ok(FileKind::Pe32 | FileKind::Pe64 | FileKind::Coff | FileKind::CoffBig));
     if is_object || data.starts_with(&object::elf::ELFMAG) {
         return sections(&object::File::parse(data)?, with_embedded).map(Some);
     }
@@ -43,7 +52,8 @@ fn single(data: &[u8], with_embedded: bool) -> Result<Option<Vec<Bundle<'_>>>> {
         let pattern = crate::text::pattern!(r"(?s)^\u{feff}?(\s|//[^\n]*\n|/\*.*?\*/)*$");
         pattern.is_match(&String::from_utf8_lossy(text))
     };
-    let header = ptx::HEADER.find(&data[..data.len().min(1 << 16)]).filter(|header| is_preamble(&data[..header.start()]));
+    let header =
+        ptx::HEADER.find(&data[..data.len().min(1 << 16)]).filter(|header| is_preamble(&data[..header.start()]));
     Ok(header.and_then(|_| ptx::image(data)).map(|image| vec![Bundle { images: vec![image], ..Bundle::default() }]))
 }
 
@@ -56,7 +66,12 @@ fn sections<'a>(file: &object::File<'a>, with_embedded: bool) -> Result<Vec<Bund
         let (relocatable, bundles) = match section.name()? {
             ".nv_fatbin" | ".nv_fatb" => (false, fatbin::section(section.data()?)?),
             "__nv_relfatbin" | "__nv_rel" => (true, fatbin::section(section.data()?)?),
-            _ if with_embedded && matches!(section.kind(), SectionKind::ReadOnlyData | SectionKind::ReadOnlyString | SectionKind::Data) => {
+            _ if with_embedded
+                && matches!(
+                    section.kind(),
+                    SectionKind::ReadOnlyData | SectionKind::ReadOnlyString | SectionKind::Data
+                ) =>
+            {
                 (false, embedded::search(section.data()?))
             }
             _ => continue,

@@ -1,7 +1,9 @@
 //! A cubin's `.debug_line`: DWARF, plus NVIDIA's opcode for inlined calls, which gimli's own rows would skip.
 
 use anyhow::Result;
-use gimli::{AttributeValue, DebugLine, DebugLineOffset, EndianSlice, LineInstruction, LineProgramHeader, LittleEndian};
+use gimli::{
+    AttributeValue, DebugLine, DebugLineOffset, EndianSlice, LineInstruction, LineProgramHeader, LittleEndian,
+};
 
 type Reader<'a> = EndianSlice<'a, LittleEndian>;
 
@@ -48,9 +50,11 @@ impl LineTable {
                 AttributeValue::String(text) => text.to_string_lossy().into_owned(),
                 _ => String::new(),
             };
-            table.files.extend(header.file_names().iter().map(|file| match (file.directory(header), text(file.path_name())) {
-                (Some(dir), name) if !name.starts_with('/') => format!("{}/{name}", text(dir)),
-                (_, name) => name,
+            table.files.extend(header.file_names().iter().map(|file| {
+                match (file.directory(header), text(file.path_name())) {
+                    (Some(dir), name) if !name.starts_with('/') => format!("{}/{name}", text(dir)),
+                    (_, name) => name,
+                }
             }));
         }
         table.sorted = (0..table.rows.len()).collect();

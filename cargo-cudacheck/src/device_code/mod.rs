@@ -172,7 +172,8 @@ pub fn source_files(path: &Path) -> Result<BTreeSet<String>> {
         Kind::LtoIr => anyhow::Ok(Vec::new()),
     };
     with_file(path, |data| {
-        let images: Vec<Image> = bundles(data, Depth::Embedded)?.into_iter().flatten().flat_map(|bundle| bundle.images).collect();
+        let images: Vec<Image> =
+            bundles(data, Depth::Embedded)?.into_iter().flatten().flat_map(|bundle| bundle.images).collect();
         Ok(images.par_iter().map(named_in).collect::<Result<Vec<_>>>()?.into_iter().flatten().collect())
     })
 }

@@ -7,7 +7,9 @@ use crate::text::pattern;
 pub(super) fn is_helper(function: &Function, debug_build: bool) -> bool {
     let name = function.name.as_str();
     if name.starts_with("__nv_static_") || name.starts_with("_Z") {
-        return ["_cuda_device_runtime_", "cnprt", "memcpy_3d_device", "memset_3d_device"].iter().any(|part| name.contains(part));
+        return ["_cuda_device_runtime_", "cnprt", "memcpy_3d_device", "memset_3d_device"]
+            .iter()
+            .any(|part| name.contains(part));
     }
     // `-G` keeps libdevice's `sin`, `max` and the like as functions of their own.
     let supplied = pattern!(r"^(__|cuda[A-Z])").is_match(name) || (debug_build && !function.has_lines);
@@ -17,7 +19,8 @@ pub(super) fn is_helper(function: &Function, debug_build: bool) -> bool {
 pub fn demangle(name: &str) -> String {
     // Separable compilation gives a static function a prefix whose length stands in it.
     let prefixed = pattern!(r"^__nv_static_(\d+)_(.*)").captures(name);
-    let inner = prefixed.and_then(|parts| parts.get(2)?.as_str().get(parts[1].parse::<usize>().ok()?.checked_add(1)?..));
+    let inner =
+        prefixed.and_then(|parts| parts.get(2)?.as_str().get(parts[1].parse::<usize>().ok()?.checked_add(1)?..));
     let name = inner.unwrap_or(name);
     let is_rust = name.starts_with("_R") || pattern!(r"17h[0-9a-f]{16}E").is_match(name);
     if let (true, Ok(rust)) = (is_rust, rustc_demangle::try_demangle(name)) {
@@ -92,8 +95,13 @@ impl Signature {
             };
             canonical(&pattern!(r"\bT(\d+)\b").replace_all(parameter, argument))
         };
-        let parameters = parameters.map(|list| split_outside(list, ',').into_iter().filter(|kind| *kind != "void").map(substituted).collect());
-        Self { path: path.to_owned(), template: template.iter().map(|argument| canonical(argument)).collect(), parameters }
+        let parameters = parameters
+            .map(|list| split_outside(list, ',').into_iter().filter(|kind| *kind != "void").map(substituted).collect());
+        Self {
+            path: path.to_owned(),
+            template: template.iter().map(|argument| canonical(argument)).collect(),
+            parameters,
+        }
     }
 
     /// The name alone, which stays the same under `-G`, for another architecture and in every instantiation.

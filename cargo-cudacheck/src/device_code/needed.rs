@@ -32,7 +32,11 @@ fn needs(path: &Path) -> Result<Needs> {
     with_file(path, |data| {
         let mut needs = Needs::default();
         if let Ok(file @ object::File::Pe64(_)) = object::File::parse(data) {
-            let names: BTreeSet<String> = file.imports()?.flatten().map(|import| String::from_utf8_lossy(import.library()).into_owned()).collect();
+            let names: BTreeSet<String> = file
+                .imports()?
+                .flatten()
+                .map(|import| String::from_utf8_lossy(import.library()).into_owned())
+                .collect();
             // Windows' own libraries are not on this machine. Only those beside the file can be followed.
             needs.names = names.into_iter().filter(|name| real.with_file_name(name).exists()).collect();
             needs.runpath.push(origin.into());
@@ -69,7 +73,8 @@ pub fn libraries(file: &Path) -> Result<Libraries> {
 /// The same, with this value for `LD_LIBRARY_PATH`.
 pub fn libraries_with(file: &Path, variable: &std::ffi::OsStr) -> Result<Libraries> {
     static SYSTEM: LazyLock<Vec<PathBuf>> = LazyLock::new(os::system_library_dirs);
-    let from_variable: Vec<PathBuf> = std::env::split_paths(variable).filter(|dir| !dir.as_os_str().is_empty()).collect();
+    let from_variable: Vec<PathBuf> =
+        std::env::split_paths(variable).filter(|dir| !dir.as_os_str().is_empty()).collect();
     let mut libraries = Libraries::default();
     let mut seen = BTreeSet::new();
     // `DT_RPATH` is inherited from each loader, and ignored by a file that has `DT_RUNPATH`.

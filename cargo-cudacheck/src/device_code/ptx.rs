@@ -18,7 +18,14 @@ pub fn image(text: &[u8]) -> Option<Image<'_>> {
     let header = HEADER.captures(text)?;
     let word = |index: usize| String::from_utf8_lossy(&header[index]).into_owned();
     let isa = (word(1).parse().ok()?, word(2).parse().ok()?);
-    Some(Image { kind: Kind::Ptx, arch: word(3).parse().ok()?, isa, lto_lines: false, packing: Packing::Plain, payload: text })
+    Some(Image {
+        kind: Kind::Ptx,
+        arch: word(3).parse().ok()?,
+        isa,
+        lto_lines: false,
+        packing: Packing::Plain,
+        payload: text,
+    })
 }
 
 /// Words and punctuation, without comments and strings.

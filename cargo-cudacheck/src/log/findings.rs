@@ -20,7 +20,11 @@ pub fn findings(session: &Session, assertions: &[Assertion], sources: &Sources) 
     let mut assertions = assertions.iter().chain(assertions.last().into_iter().cycle());
     for (index, group) in session.groups.iter().enumerate().filter(|(_, group)| !group.is_cut) {
         // From 2026 on, the sanitizer explains a failed call in a record of its own, just before the usual one.
-        let explains = |next: &&Group| group.record.headline.starts_with("CUDA API Error") && next.record.api.is_some() && next.record.host.last() == group.record.host.last();
+        let explains = |next: &&Group| {
+            group.record.headline.starts_with("CUDA API Error")
+                && next.record.api.is_some()
+                && next.record.host.last() == group.record.host.last()
+        };
         let record = session.groups.get(index + 1).filter(explains).map_or(&group.record, |next| &next.record);
         let assertion = (record.kind == Kind::Assert).then(|| assertions.next()).flatten();
         let mut finding = build(group, record, assertion, sources);
@@ -29,7 +33,8 @@ pub fn findings(session: &Session, assertions: &[Assertion], sources: &Sources) 
             let cause = group.record.headline.trim_start_matches("CUDA API Error: ");
             finding.detail = cause.to_owned();
         }
-        finding.after_fault = stopped.iter().any(|earlier| earlier.kernel() != record.kernel() || earlier.host != record.host);
+        finding.after_fault =
+            stopped.iter().any(|earlier| earlier.kernel() != record.kernel() || earlier.host != record.host);
         if record.stops_kernel() && stopped.len() < 2 {
             stopped.push(record);
         }
@@ -41,9 +46,18 @@ pub fn findings(session: &Session, assertions: &[Assertion], sources: &Sources) 
         let (record, mut finding) = (&group.record, build(group, &group.record, assertions.next(), sources));
         let agrees = |whole: &&Group| match record.headline.as_str() {
             "" => whole.record.device.ends_with(&record.device),
-            _ => record.kind == whole.record.kind && record.api.is_none() && whole.record.device.starts_with(&record.device),
+            _ => {
+                record.kind == whole.record.kind
+                    && record.api.is_none()
+                    && whole.record.device.starts_with(&record.device)
+            }
         };
-        let twin = session.groups.iter().filter(|whole| !whole.is_cut).find(agrees).map(|whole| build(whole, &whole.record, None, sources).fingerprint);
+        let twin = session
+            .groups
+            .iter()
+            .filter(|whole| !whole.is_cut)
+            .find(agrees)
+            .map(|whole| build(whole, &whole.record, None, sources).fingerprint);
         match twin.and_then(|twin| found.iter_mut().find(|known| known.fingerprint == twin)) {
             Some(known) => known.count += group.count,
             None if record.headline.is_empty() && record.device.is_empty() => {}
@@ -68,11 +82,20 @@ fn diagnose(record: &Record, finding: &Finding) -> Option<Diagnostic> {
     let frame = caller(&record.host);
     let target = frame.and_then(|frame| frame.module.as_deref()).map(|module| text::base_name(module).to_owned());
     let library = target.as_ref().map_or("the program".to_owned(), |name| format!("`{name}`"));
-    let kernel = frame.filter(|frame| !frame.function.is_empty()).map(|frame| format!(" for `{}`", names::demangle(&frame.function))).unwrap_or_default();
+    let kernel = frame
+        .filter(|frame| !frame.function.is_empty())
+        .map(|frame| format!(" for `{}`", names::demangle(&frame.function)))
+        .unwrap_or_default();
     let (message, help) = if code == Code::ArchCannotRun {
-        (format!("{library} has no code{kernel} that this GPU can load, so the kernel never ran"), "add the GPU's architecture to its build; `cargo cudacheck inspect FILE` shows what it has")
+        (
+            format!("{library} has no code{kernel} that this GPU can load, so the kernel never ran"),
+            "add the GPU's architecture to its build; `cargo cudacheck inspect FILE` shows what it has",
+        )
     } else {
-        (format!("{library} has only PTX{kernel}, which is newer than the driver, so the kernel never ran"), "build machine code for this GPU, or update the driver")
+        (
+            format!("{library} has only PTX{kernel}, which is newer than the driver, so the kernel never ran"),
+            "build machine code for this GPU, or update the driver",
+        )
     };
     Some(Diagnostic { target, ..Diagnostic::error(code, message).help(help) })
 }

@@ -23,7 +23,9 @@ impl Frame {
     fn named(function: &str, offset: Option<u64>) -> Self {
         let function = function.trim();
         match pattern!(r"^\[clone (.*?)\] (.*)$").captures(function) {
-            Some(clone) => Self { function: clone[2].to_owned(), clone_of: Some(clone[1].to_owned()), offset, ..Self::default() },
+            Some(clone) => {
+                Self { function: clone[2].to_owned(), clone_of: Some(clone[1].to_owned()), offset, ..Self::default() }
+            }
             None => Self { function: function.to_owned(), offset, ..Self::default() },
         }
     }
@@ -70,7 +72,8 @@ impl Frame {
         if let Some(old) = pattern!(r"^(.+?) \((.*) \+ 0x[0-9a-f]+\)$").captures(body) {
             return Self { module: Some(old[1].to_owned()), ..Self::named(&old[2], offset) };
         }
-        let frame = Self { module: found.get(3).map(|module| module.as_str().to_owned()), ..Self::located(body, offset) };
+        let frame =
+            Self { module: found.get(3).map(|module| module.as_str().to_owned()), ..Self::located(body, offset) };
         if frame.file.is_none() && pattern!(r"^(\.{0,2}/|[A-Za-z]:\\)").is_match(body) {
             return Self { module: Some(body.to_owned()), offset, ..Self::default() };
         }

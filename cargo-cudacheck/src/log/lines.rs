@@ -14,7 +14,11 @@ const MARK: &[u8] = b"=========";
 
 pub enum Line<'a> {
     /// What follows the mark, and the prefix that tells one process from another.
-    Sanitizer { stream: &'a [u8], text: &'a [u8], is_whole: bool },
+    Sanitizer {
+        stream: &'a [u8],
+        text: &'a [u8],
+        is_whole: bool,
+    },
     Program(&'a [u8]),
 }
 
@@ -26,7 +30,9 @@ fn regex(pattern: &str) -> Regex {
 /// `[3] ` from MPICH. Time stamps, quoting and a program's unfinished line are not part of it.
 fn stream_of(prefix: &[u8]) -> Vec<u8> {
     static TAG: LazyLock<Regex> = LazyLock::new(|| {
-        regex(r"(?-u)^(?:[\s>]+|(?:[^\t\n]*\t){0,2}(?:\xef\xbb\xbf)?\[?\d{4}-\d\d-\d\d[T ][\d:.]+Z?\]?|(\d+):|\[[^\]\s]*,(\d+)\](?:\[[^\]\s]*\])?<std\w+>:|\[(?:rank)?(\d+)\]:?)")
+        regex(
+            r"(?-u)^(?:[\s>]+|(?:[^\t\n]*\t){0,2}(?:\xef\xbb\xbf)?\[?\d{4}-\d\d-\d\d[T ][\d:.]+Z?\]?|(\d+):|\[[^\]\s]*,(\d+)\](?:\[[^\]\s]*\])?<std\w+>:|\[(?:rank)?(\d+)\]:?)",
+        )
     });
     let (mut stream, mut rest) = (Vec::new(), prefix);
     while let Some(tag) = TAG.captures(rest) {
@@ -46,7 +52,8 @@ fn find_mark(line: &[u8]) -> Option<usize> {
     let (prefix, rest) = (&line[..start], &line[start + MARK.len()..]);
     let is_banner = rest.ends_with(b"===");
     // A no-break space is what a web page makes of a space.
-    (matches!(rest, [] | [b' ' | b'\t', ..] | [0xc2, 0xa0, ..]) && !is_banner && !prefix.ends_with(b"\"")).then_some(start)
+    (matches!(rest, [] | [b' ' | b'\t', ..] | [0xc2, 0xa0, ..]) && !is_banner && !prefix.ends_with(b"\""))
+        .then_some(start)
 }
 
 pub fn for_each(input: impl Read, mut visit: impl FnMut(Line)) -> io::Result<()> {

@@ -13,7 +13,8 @@ const AFTERMATH: &str = "the aftermath of an earlier fault";
 /// After one of these, every later call fails the same way.
 fn is_sticky(api: &ApiError) -> bool {
     // cuda-memcheck before CUDA 10.1 numbered them otherwise.
-    matches!(api.code, 700 | 702 | 709 | 710 | 714..=719) || pattern!(r"LaunchFailure|IllegalAddress|ErrorAssert|MisalignedAddress").is_match(&api.name)
+    matches!(api.code, 700 | 702 | 709 | 710 | 714..=719)
+        || pattern!(r"LaunchFailure|IllegalAddress|ErrorAssert|MisalignedAddress").is_match(&api.name)
 }
 
 /// The library that causes this error on purpose, to learn what the machine or a pointer can do.
@@ -21,7 +22,8 @@ fn prober(record: &Record, api: &ApiError) -> Option<&'static str> {
     if api.call.starts_with("cuGetProcAddress") && matches!(api.code, 1 | 500) {
         return Some("cuGetProcAddress");
     }
-    let asks_about_pointer = api.code == 1 && pattern!(r"Pointer|AddressRange|RetainAllocation|GetAttribute|HostUnregister").is_match(&api.call);
+    let asks_about_pointer = api.code == 1
+        && pattern!(r"Pointer|AddressRange|RetainAllocation|GetAttribute|HostUnregister").is_match(&api.call);
     calling_library(&record.host).filter(|library| match *library {
         "NCCL" => matches!(api.code, 98 | 209 | 500 | 704 | 705 | 800 | 801),
         "UCX" | "Open MPI" => asks_about_pointer || matches!(api.code, 3 | 4 | 201 | 217 | 500 | 704 | 712 | 713 | 801),
@@ -38,17 +40,24 @@ pub struct Triage {
 
 impl Triage {
     pub fn new(session: &Session) -> Self {
-        Self { is_unsupported: session.has(&Event::DeviceNotSupported), has_faulted: false, codes_seen: BTreeSet::new() }
+        Self {
+            is_unsupported: session.has(&Event::DeviceNotSupported),
+            has_faulted: false,
+            codes_seen: BTreeSet::new(),
+        }
     }
 
     pub fn reason(&mut self, record: &Record) -> Option<String> {
         let had_faulted = self.has_faulted;
         self.has_faulted |= record.stops_kernel() || record.api.as_ref().is_some_and(is_sticky);
         if let Some(api) = &record.api {
-            let is_repeat = !self.codes_seen.insert(api.code) && pattern!(r"^cuda(Get|PeekAt)LastError").is_match(&api.call);
+            let is_repeat =
+                !self.codes_seen.insert(api.code) && pattern!(r"^cuda(Get|PeekAt)LastError").is_match(&api.call);
             return match prober(record, api) {
                 _ if had_faulted && is_sticky(api) => Some(AFTERMATH.to_owned()),
-                _ if matches!(api.code, 34 | 35 | 100 | 803) || (self.is_unsupported && api.code == 999) => Some("caused by the machine, not the program".to_owned()),
+                _ if matches!(api.code, 34 | 35 | 100 | 803) || self.is_unsupported => {
+                    Some("caused by the machine, not the program".to_owned())
+                }
                 Some(library) => Some(format!("{library}'s own probing")),
                 None => is_repeat.then(|| "an earlier error, read back".to_owned()),
             };

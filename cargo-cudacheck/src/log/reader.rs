@@ -86,7 +86,9 @@ fn tagged(mut session: Session, tag: &[u8]) -> Session {
 }
 
 fn assertion(line: &str) -> Option<Assertion> {
-    let shape = pattern!(r"((?:[A-Za-z]:[\\/])?[^\s:>][^:]*):(\d+): (.*): block: \[[\d,]+\], thread: \[[\d,]+\] Assertion `(.*)` failed");
+    let shape = pattern!(
+        r"((?:[A-Za-z]:[\\/])?[^\s:>][^:]*):(\d+): (.*): block: \[[\d,]+\], thread: \[[\d,]+\] Assertion `(.*)` failed"
+    );
     let (_, [file, line, function, condition]) = shape.captures(line)?.extract();
     let file = pattern!(r"^.*\dZ ").replace(file, "").into_owned();
     Some(Assertion { file, line: line.parse().ok()?, function: function.to_owned(), condition: condition.to_owned() })
@@ -101,14 +103,33 @@ impl Stream {
     fn take(&mut self, raw: &[u8], is_whole: bool, totals: &mut Totals) -> Option<Session> {
         let text = raw.trim_ascii_start();
         // The last line may lack its line end, or most of itself.
-        let is_finished = |text: &[u8]| pattern!(r"(errors?|\)|bytes|\]|\.|call|\.so|time)$").is_match(&String::from_utf8_lossy(text));
+        let is_finished = |text: &[u8]| {
+            pattern!(r"(errors?|\)|bytes|\]|\.|call|\.so|time)$").is_match(&String::from_utf8_lossy(text))
+        };
         if text.is_empty() || (!is_whole && (raw.len() >= MAX_LINE / 2 || !is_finished(text))) {
             self.session.unread += u64::from(raw.len() >= MAX_LINE / 2);
             return None;
         }
         // Forums squeeze the indentation out of a pasted log, so the words decide as well.
-        let is_frame = starts_with_any(text, &[b"at ", b"in ", b"Host Frame", b"Device Frame", b"Saved host", b"and Read", b"and Write"]);
-        let is_detail = || starts_with_any(text, &[b"by thread", b"Address ", b"Access to ", b"and is ", b"Write Thread", b"Read Thread", b"Current Value", b"Uninitialized access"]);
+        let is_frame = starts_with_any(
+            text,
+            &[b"at ", b"in ", b"Host Frame", b"Device Frame", b"Saved host", b"and Read", b"and Write"],
+        );
+        let is_detail = || {
+            starts_with_any(
+                text,
+                &[
+                    b"by thread",
+                    b"Address ",
+                    b"Access to ",
+                    b"and is ",
+                    b"Write Thread",
+                    b"Read Thread",
+                    b"Current Value",
+                    b"Uninitialized access",
+                ],
+            )
+        };
         if is_frame || is_detail() || (raw.len() - text.len() > 2 && (!self.text.is_empty() || self.in_message)) {
             if !self.in_message {
                 self.continue_record(text, is_frame, totals);
@@ -117,7 +138,11 @@ impl Stream {
         }
         self.close_record(totals, false);
         self.in_message = false;
-        let event = if starts_with_any(text, &[b"Invalid ", b"Leaked ", b"Uninit", b"Program hit"]) { None } else { Event::parse(&String::from_utf8_lossy(text)) };
+        let event = if starts_with_any(text, &[b"Invalid ", b"Leaked ", b"Uninit", b"Program hit"]) {
+            None
+        } else {
+            Event::parse(&String::from_utf8_lossy(text))
+        };
         let Some(event) = event else {
             self.open_record(text);
             return None;
@@ -130,7 +155,9 @@ impl Stream {
 
     fn open_record(&mut self, text: &[u8]) {
         self.text.extend_from_slice(text);
-        if text.starts_with(b"Program hit") || (!text.starts_with(b"Invalid ") && memmem::find(text, b" access at ").is_some()) {
+        if text.starts_with(b"Program hit")
+            || (!text.starts_with(b"Invalid ") && memmem::find(text, b" access at ").is_some())
+        {
             return self.key.extend_from_slice(text);
         }
         // Addresses, sizes and block numbers differ between records of one defect.
@@ -176,9 +203,15 @@ impl Stream {
                 group.count += 1;
                 if let Some(size) = self.text.strip_prefix(b"Leaked ") {
                     let digits = size.iter().take_while(|byte| **byte != b' ').filter(|byte| byte.is_ascii_digit());
-                    group.bytes = group.bytes.saturating_add(digits.fold(0, |sum: u64, digit| sum.saturating_mul(10).saturating_add(u64::from(digit - b'0'))));
+                    group.bytes = group.bytes.saturating_add(
+                        digits
+                            .fold(0, |sum: u64, digit| sum.saturating_mul(10).saturating_add(u64::from(digit - b'0'))),
+                    );
                 }
-                if self.thread.is_some_and(|thread| totals.threads < MAX_THREADS && self.threads.insert((index, thread))) {
+                if self
+                    .thread
+                    .is_some_and(|thread| totals.threads < MAX_THREADS && self.threads.insert((index, thread)))
+                {
                     totals.threads += 1;
                     group.threads += 1;
                 }

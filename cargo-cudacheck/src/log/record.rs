@@ -47,7 +47,11 @@ impl Record {
                 backtraces += 1;
                 let call = line.rsplit(" at ").next().unwrap_or_default().trim_end_matches(" time");
                 record.second_host = (backtraces > 1).then(|| (call.to_owned(), Vec::new()));
-            } else if let Some(access) = pattern!(r"^(?:and )?(\w+) (?:access|Thread \(.*?\)(?: \(block rank \d+\))?) at (.*?)(?: \[[\d,]+ hazards?\])?$").captures(line) {
+            } else if let Some(access) = pattern!(
+                r"^(?:and )?(\w+) (?:access|Thread \(.*?\)(?: \(block rank \d+\))?) at (.*?)(?: \[[\d,]+ hazards?\])?$"
+            )
+            .captures(line)
+            {
                 if record.device.is_empty() {
                     record.details.push(format!("{} access", &access[1]));
                     record.device.push(Frame::device(&access[2]));
@@ -58,8 +62,19 @@ impl Record {
                 record.details.push(line.to_owned());
             }
         }
-        let api = pattern!(r#"^Program hit (.*?) \(error (\d+)\).* on CUDA API call to (\w+)"#).captures(&record.headline);
-        record.api = api.and_then(|found| Some(ApiError { code: found[2].parse().ok()?, name: found[1].to_owned(), call: found[3].to_owned() }));
+        // The summary of a race names the write first. A single hazard names whichever came first in time.
+        let read = record.details.iter_mut().find(|detail| *detail == "Read access");
+        if let Some((read, (operation, frames))) =
+            read.zip(record.others.first_mut().filter(|(operation, _)| operation == "write"))
+        {
+            (*read, *operation) = ("Write access".to_owned(), "read".to_owned());
+            std::mem::swap(&mut record.device, frames);
+        }
+        let api =
+            pattern!(r#"^Program hit (.*?) \(error (\d+)\).* on CUDA API call to (\w+)"#).captures(&record.headline);
+        record.api = api.and_then(|found| {
+            Some(ApiError { code: found[2].parse().ok()?, name: found[1].to_owned(), call: found[3].to_owned() })
+        });
         record.kind = record.classify();
         record
     }
@@ -76,12 +91,18 @@ impl Record {
         let headline = self.headline.as_str();
         let access = pattern!(r"^(?:Potential i|I)nvalid __\w+__ (\w+)").captures(headline);
         match access {
-            _ if pattern!(r"^Use-(after-free|before-alloc)").is_match(headline) || self.mentions("potentially accessed") => Kind::StreamOrder,
+            _ if pattern!(r"^Use-(after-free|before-alloc)").is_match(headline)
+                || self.mentions("potentially accessed") =>
+            {
+                Kind::StreamOrder
+            }
             Some(access) if &access[1] == "read" => Kind::InvalidRead,
             Some(_) => Kind::InvalidWrite,
             None if headline.starts_with("Program hit") || headline.starts_with("CUDA API Error") => Kind::ApiError,
             None if headline.starts_with("Leaked") => Kind::Leak,
-            None if headline.starts_with("Uninitialized") || self.mentions("Uninitialized access") => Kind::UninitializedRead,
+            None if headline.starts_with("Uninitialized") || self.mentions("Uninitialized access") => {
+                Kind::UninitializedRead
+            }
             None if headline.contains("Race reported") || headline.contains("hazard detected") => Kind::Race,
             None if headline.starts_with("Barrier error") || headline.contains("Deadlock detected") => Kind::Barrier,
             None if pattern!(r"(?i)^(warp |device-side )?assert").is_match(headline) => Kind::Assert,
@@ -97,7 +118,10 @@ impl Record {
 
     /// Whether the sanitizer or the hardware ended the kernel here.
     pub(super) fn stops_kernel(&self) -> bool {
-        let is_fault = matches!(self.kind, Kind::InvalidRead | Kind::InvalidWrite | Kind::Assert | Kind::Other | Kind::StreamOrder | Kind::Barrier);
+        let is_fault = matches!(
+            self.kind,
+            Kind::InvalidRead | Kind::InvalidWrite | Kind::Assert | Kind::Other | Kind::StreamOrder | Kind::Barrier
+        );
         is_fault && !self.device.is_empty() && !self.headline.starts_with("Warning")
     }
 }

@@ -20,7 +20,10 @@ pub struct Group {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Event {
     Banner,
-    Summary { errors: u64, is_racecheck: bool },
+    Summary {
+        errors: u64,
+        is_racecheck: bool,
+    },
     NoCudaCall,
     NoExitCode,
     NoInjectionLibrary,
@@ -35,8 +38,14 @@ pub enum Event {
 impl Event {
     pub(super) fn parse(line: &str) -> Option<Self> {
         let number = |digits: &str| digits.replace(',', "").parse::<u64>().unwrap_or(u64::MAX);
-        if let Some(found) = pattern!(r"^RACECHECK SUMMARY: [\d,]+ hazards? displayed \(([\d,]+) errors?, ([\d,]+) warnings?").captures(line) {
-            return Some(Self::Summary { errors: number(&found[1]).saturating_add(number(&found[2])), is_racecheck: true });
+        if let Some(found) =
+            pattern!(r"^RACECHECK SUMMARY: [\d,]+ hazards? displayed \(([\d,]+) errors?, ([\d,]+) warnings?")
+                .captures(line)
+        {
+            return Some(Self::Summary {
+                errors: number(&found[1]).saturating_add(number(&found[2])),
+                is_racecheck: true,
+            });
         }
         if let Some(found) = pattern!(r"^ERROR SUMMARY: ([\d,]+) errors?$").captures(line) {
             return Some(Self::Summary { errors: number(&found[1]), is_racecheck: false });
@@ -54,7 +63,11 @@ impl Event {
             _ if line.contains("application returned an error") => Self::ProgramFailed,
             _ if line.contains("t terminate successfully") => Self::ProgramCrashed,
             _ if remark.is_match(line) => Self::Remark,
-            _ if trouble.is_match(line) && !pattern!(r"Race reported|hazard detected|Deadlock| at .*0x").is_match(line) => Self::Trouble(line.to_owned()),
+            _ if trouble.is_match(line)
+                && !pattern!(r"Race reported|hazard detected|Deadlock| at .*0x").is_match(line) =>
+            {
+                Self::Trouble(line.to_owned())
+            }
             _ => return None,
         })
     }
@@ -132,19 +145,32 @@ impl Session {
     /// The program or the sanitizer itself was refused GPU memory.
     pub fn ran_out_of_memory(&self) -> bool {
         let is_starved = |event: &Event| matches!(event, Event::Trouble(words) if pattern!(r"(?i)allocat|out of memory").is_match(words));
-        self.events.iter().any(is_starved) || self.groups.iter().any(|group| group.record.api.as_ref().is_some_and(|api| api.code == 2))
+        self.events.iter().any(is_starved)
+            || self.groups.iter().any(|group| group.record.api.as_ref().is_some_and(|api| api.code == 2))
     }
 
     /// Why the log is no proof that all was checked. `None` only if it is.
     pub fn obstacle(&self) -> Option<Diagnostic> {
-        let failed = |codes: &[u32]| self.groups.iter().filter_map(|group| group.record.api.as_ref()).any(|api| codes.contains(&api.code));
-        let trouble = self.events.iter().find_map(|event| if let Event::Trouble(words) = event { Some(words) } else { None });
+        let failed = |codes: &[u32]| {
+            self.groups.iter().filter_map(|group| group.record.api.as_ref()).any(|api| codes.contains(&api.code))
+        };
+        let trouble =
+            self.events.iter().find_map(|event| if let Event::Trouble(words) = event { Some(words) } else { None });
         let (code, message, help) = if self.has(&Event::NoInjectionLibrary) {
-            (Code::SanitizerIncomplete, "the sanitizer did not find its libraries, and never started the program".to_owned(), cures::SPLIT_INSTALL)
+            (
+                Code::SanitizerIncomplete,
+                "the sanitizer did not find its libraries, and never started the program".to_owned(),
+                cures::SPLIT_INSTALL,
+            )
         } else if self.has(&Event::NoExitCode) {
-            (Code::SanitizerIncomplete, "the sanitizer did not find its `TreeLauncher` helpers, and never started the program".to_owned(), cures::SPLIT_INSTALL)
+            (
+                Code::SanitizerIncomplete,
+                "the sanitizer did not find its `TreeLauncher` helpers, and never started the program".to_owned(),
+                cures::SPLIT_INSTALL,
+            )
         } else if self.has(&Event::DeviceNotSupported) {
-            let message = "the sanitizer does not support this device, so no kernel was checked, whatever the program printed";
+            let message =
+                "the sanitizer does not support this device, so no kernel was checked, whatever the program printed";
             (Code::DeviceNotSupported, message.to_owned(), cures::DEVICE_NOT_SUPPORTED)
         } else if self.has(&Event::NoCudaCall) && self.has(&Event::ProgramCrashed) {
             let help = "the fault is in host code: run the program alone, or in a debugger";
@@ -153,9 +179,17 @@ impl Session {
             let help = "either it exited early (a shared library or DLL that was not found, say), or it uses no CUDA, or only its \
                 child processes do (`--target-processes all`), or there is no driver. Run it alone and look at its exit code; \
                 `cargo cudacheck exec -- PROGRAM` tells these apart";
-            (Code::ExitedBeforeCuda, "the program ended before its first CUDA call, so nothing was checked".to_owned(), help)
+            (
+                Code::ExitedBeforeCuda,
+                "the program ended before its first CUDA call, so nothing was checked".to_owned(),
+                help,
+            )
         } else if failed(&[34, 35, 803]) {
-            (Code::NoDriver, "the driver is missing, or older than the program's CUDA runtime".to_owned(), "update the driver, or build with an older toolkit")
+            (
+                Code::NoDriver,
+                "the driver is missing, or older than the program's CUDA runtime".to_owned(),
+                "update the driver, or build with an older toolkit",
+            )
         } else if failed(&[100]) {
             (Code::NoGpu, "the program found no GPU".to_owned(), "check `nvidia-smi` and CUDA_VISIBLE_DEVICES")
         } else if let Some(words) = trouble {
@@ -165,8 +199,16 @@ impl Session {
             let help = "the run was killed or hung, or this is an excerpt; what came after is not known";
             (Code::LogIncomplete, "the log lacks the sanitizer's closing summary".to_owned(), help)
         } else if self.unseen() > 0 {
-            let message = format!("{} of the sanitizer's {} could not be read, and may be other defects", text::grouped(self.unseen()), text::counted(self.counted, "record"));
-            (Code::LogIncomplete, message, "mend what is shown and run again, or have all printed: `--print-limit 0` (here, `--sanitizer-arg=--print-limit=0`)")
+            let message = format!(
+                "{} of the sanitizer's {} could not be read, and may be other defects",
+                text::grouped(self.unseen()),
+                text::counted(self.counted, "record")
+            );
+            (
+                Code::LogIncomplete,
+                message,
+                "mend what is shown and run again, or have all printed: `--print-limit 0` (here, `--sanitizer-arg=--print-limit=0`)",
+            )
         } else {
             return None;
         };

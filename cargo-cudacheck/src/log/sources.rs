@@ -30,7 +30,10 @@ pub struct Sources {
 }
 
 fn content(path: &Path) -> Option<String> {
-    path.metadata().ok().filter(|file| file.is_file() && file.len() <= MAX_SOURCE_SIZE).and_then(|_| text::read(path).ok())
+    path.metadata()
+        .ok()
+        .filter(|file| file.is_file() && file.len() <= MAX_SOURCE_SIZE)
+        .and_then(|_| text::read(path).ok())
 }
 
 impl Sources {
@@ -63,13 +66,20 @@ impl Sources {
         if is_generated {
             // A kernel that was read from a file of the project is shown under that file's name.
             let files = work_dir::project_files(&self.on_disk(&self.root)).take(100_000);
-            let mut kernels = files.filter(|file| text::pattern!(r"(?i)\.(cu|cuh|h|c|cpp|inc|txt)$").is_match(&text::lossy(file)));
-            let is_near = |file: &PathBuf| file.metadata().is_ok_and(|file| file.len().abs_diff(text.len() as u64) <= text.len() as u64 / 2);
+            let mut kernels =
+                files.filter(|file| text::pattern!(r"(?i)\.(cu|cuh|h|c|cpp|inc|txt)$").is_match(&text::lossy(file)));
+            let is_near = |file: &PathBuf| {
+                file.metadata().is_ok_and(|file| file.len().abs_diff(text.len() as u64) <= text.len() as u64 / 2)
+            };
             let same = |other: String| other.lines().eq(text.lines());
             if let Some(twin) = kernels.find(|file| is_near(file) && content(file).is_some_and(same)) {
                 (path, is_generated) = (self.original(&twin), false);
             }
         }
-        Source { name: text::relative(&path, &self.root), lines: text.lines().map(str::to_owned).collect(), is_generated }
+        Source {
+            name: text::relative(&path, &self.root),
+            lines: text.lines().map(str::to_owned).collect(),
+            is_generated,
+        }
     }
 }

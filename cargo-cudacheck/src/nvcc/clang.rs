@@ -17,7 +17,9 @@ pub fn parse(words: &[String]) -> CommandLine {
     while let Some(word) = words.next() {
         match word.split_once('=').filter(|_| word.starts_with('-')).unwrap_or((word, "")) {
             ("-g" | "-g2" | "-g3" | "-ggdb" | "-ggdb2" | "-ggdb3", _) => line.lines = Lines::Debug,
-            ("-g1" | "-ggdb1" | "-gmlt" | "-gline-tables-only" | "-gline-directives-only", _) => line.lines = Lines::LineInfo,
+            ("-g1" | "-ggdb1" | "-gmlt" | "-gline-tables-only" | "-gline-directives-only", _) => {
+                line.lines = Lines::LineInfo
+            }
             ("-g0" | "-ggdb0", _) => line.lines = Lines::Off,
             ("--cuda-gpu-arch" | "--offload-arch", value) => match Arch::parse_list(value) {
                 Ok(list) => archs.extend(list),
@@ -31,8 +33,14 @@ pub fn parse(words: &[String]) -> CommandLine {
             ("-x", _) => is_cuda = words.next() == Some("cuda"),
             ("-xcuda", _) => is_cuda = true,
             ("-o", _) => line.output = words.next().map(str::to_owned),
-            ("-Xcuda-ptxas" | "-Xarch_host" | "-Xclang" | "-Xlinker" | "-I" | "-D" | "-isystem" | "-include" | "-MF" | "-MT", _) => drop(words.next()),
-            (input, _) if !input.starts_with('-') && (is_cuda || input.ends_with(".cu")) => line.sources.push(input.to_owned()),
+            (
+                "-Xcuda-ptxas" | "-Xarch_host" | "-Xclang" | "-Xlinker" | "-I" | "-D" | "-isystem" | "-include" | "-MF"
+                | "-MT",
+                _,
+            ) => drop(words.next()),
+            (input, _) if !input.starts_with('-') && (is_cuda || input.ends_with(".cu")) => {
+                line.sources.push(input.to_owned())
+            }
             _ => {}
         }
     }

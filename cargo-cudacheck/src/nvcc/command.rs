@@ -94,7 +94,10 @@ fn list(value: &str) -> impl Iterator<Item = &str> {
 fn parse_gencode(value: &str) -> Option<Vec<Gencode>> {
     let words: Vec<&str> = list(value).collect();
     let from = words.iter().find_map(|word| word.strip_prefix("arch="))?.parse().ok()?;
-    let codes = words.iter().map(|word| word.trim_start_matches("code=")).filter(|word| !word.is_empty() && !word.starts_with("arch="));
+    let codes = words
+        .iter()
+        .map(|word| word.trim_start_matches("code="))
+        .filter(|word| !word.is_empty() && !word.starts_with("arch="));
     codes.map(|code| Gencode::parse(from, code)).collect()
 }
 
@@ -107,7 +110,8 @@ fn parse_arch(arch: &str, codes: &[&str]) -> Option<Vec<Gencode>> {
     let mut gencodes = vec![Gencode::parse(from, arch)?];
     if gencodes[0].output == Output::Sass {
         gencodes.push(Gencode::plain(Output::Ptx, from));
-        gencodes.extend((from.features != Features::Baseline).then(|| Gencode::plain(Output::Ptx, Arch::new(from.number))));
+        gencodes
+            .extend((from.features != Features::Baseline).then(|| Gencode::plain(Output::Ptx, Arch::new(from.number))));
     }
     Some(gencodes)
 }
@@ -130,7 +134,8 @@ impl CommandLine {
                 "-G" | "--device-debug" => line.lines = Lines::Debug,
                 "-g" | "--debug" => line.host_lines = true,
                 "-Xcompiler" | "--compiler-options" => {
-                    line.host_lines |= list(value).any(|flag| crate::text::pattern!(r"^-g(gdb|dwarf.*)?[1-3]?$").is_match(flag))
+                    line.host_lines |=
+                        list(value).any(|flag| crate::text::pattern!(r"^-g(gdb|dwarf.*)?[1-3]?$").is_match(flag))
                 }
                 "-arch" | "--gpu-architecture" | "-code" | "--gpu-code" | "-gencode" | "--generate-code" => {
                     line.arch_words.push(place);
@@ -140,9 +145,8 @@ impl CommandLine {
                         _ => line.take(parse_gencode(value), value),
                     }
                 }
-                "-c" | "--compile" | "-fatbin" | "--fatbin" | "-lib" | "--lib" | "-cuda" | "--cuda" | "-dw" | "--device-w" => {
-                    phases.push(Phase::Object)
-                }
+                "-c" | "--compile" | "-fatbin" | "--fatbin" | "-lib" | "--lib" | "-cuda" | "--cuda" | "-dw"
+                | "--device-w" => phases.push(Phase::Object),
                 "-dc" | "--device-c" => {
                     phases.push(Phase::Object);
                     line.separable = true;
@@ -150,8 +154,18 @@ impl CommandLine {
                 "-ptx" | "--ptx" | "-optix-ir" | "--optix-ir" => phases.push(Phase::Ptx),
                 "-cubin" | "--cubin" => phases.push(Phase::Cubin),
                 "-dlink" | "--device-link" => phases.push(Phase::DeviceLink),
-                "-E" | "--preprocess" | "-M" | "-MM" | "--generate-dependencies" | "--generate-nonsystem-dependencies"
-                | "-V" | "--version" | "-h" | "--help" | "-dryrun" | "--dryrun" => phases.push(Phase::Other),
+                "-E"
+                | "--preprocess"
+                | "-M"
+                | "-MM"
+                | "--generate-dependencies"
+                | "--generate-nonsystem-dependencies"
+                | "-V"
+                | "--version"
+                | "-h"
+                | "--help"
+                | "-dryrun"
+                | "--dryrun" => phases.push(Phase::Other),
                 "-rdc" | "--relocatable-device-code" => line.separable = value == "true",
                 "-dlto" | "--dlink-time-opt" | "-lto" | "--lto" => line.lto = true,
                 "-o" | "--output-file" => line.output = Some(value.to_owned()),

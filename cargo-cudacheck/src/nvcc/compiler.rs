@@ -44,10 +44,14 @@ impl Compiler {
     /// What `native`, `all` or `all-major` means here, and for `None` the default architecture.
     pub fn resolve(&self, symbolic: Option<&str>) -> Option<Vec<Gencode>> {
         let plan = self.dry_run(symbolic);
-        let images = pattern!(r"--image3=kind=(elf|ptx),sm=(\w+)|--image=profile=(sm|compute)_(\w+)").captures_iter(&plan);
+        let images =
+            pattern!(r"--image3=kind=(elf|ptx),sm=(\w+)|--image=profile=(sm|compute)_(\w+)").captures_iter(&plan);
         let codes = images.map(|image| {
             let (_, [kind, arch]) = image.extract();
-            Some(Gencode::plain(if matches!(kind, "elf" | "sm") { Output::Sass } else { Output::Ptx }, arch.parse().ok()?))
+            Some(Gencode::plain(
+                if matches!(kind, "elf" | "sm") { Output::Sass } else { Output::Ptx },
+                arch.parse().ok()?,
+            ))
         });
         codes.collect::<Option<Vec<_>>>().filter(|codes| !codes.is_empty())
     }

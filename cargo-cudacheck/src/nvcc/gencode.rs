@@ -59,7 +59,8 @@ pub fn arch_set(list: &[Gencode]) -> ArchSet {
 /// image, else one from the PTX that the driver would compile, else from the highest virtual architecture that can
 /// make one, else from the GPU's own.
 pub fn image_for(list: &[Gencode], gpu: Arch) -> Gencode {
-    let own = list.iter().filter(|code| code.output == Output::Sass && code.to.sass_runs_on(gpu)).max_by_key(|code| code.to);
+    let own =
+        list.iter().filter(|code| code.output == Output::Sass && code.to.sass_runs_on(gpu)).max_by_key(|code| code.to);
     own.copied().unwrap_or_else(|| {
         let usable = list.iter().filter(|code| code.from.ptx_runs_on(gpu));
         let from = usable.max_by_key(|code| (code.output == Output::Ptx, code.from)).map_or(gpu, |code| code.from);

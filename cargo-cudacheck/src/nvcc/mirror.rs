@@ -52,7 +52,9 @@ impl Mirror {
         work_dir::create_dir(&mirror.dir.join("bin"))?;
         for (dir, own) in [("", "bin"), ("bin", mirror.name.as_str())] {
             let entries = fs::read_dir(root.join(dir)).into_iter().flatten().flatten();
-            for entry in entries.filter(|entry| entry.file_name() != own && (dir.is_empty() || is_cuda_tool(&entry.path()))) {
+            for entry in
+                entries.filter(|entry| entry.file_name() != own && (dir.is_empty() || is_cuda_tool(&entry.path())))
+            {
                 let link = mirror.dir.join(dir).join(entry.file_name());
                 if link.symlink_metadata().is_err() {
                     os::symlink(&entry.path(), &link).with_context(|| format!("cannot write {}", link.display()))?;

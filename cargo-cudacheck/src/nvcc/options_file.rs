@@ -18,7 +18,13 @@ pub fn expand(dialect: Dialect, words: &[String], dir: &Path) -> Result<Vec<Stri
     expand_within(dialect, words, dir, 0, &mut 0)
 }
 
-fn expand_within(dialect: Dialect, words: &[String], dir: &Path, depth: usize, read: &mut usize) -> Result<Vec<String>> {
+fn expand_within(
+    dialect: Dialect,
+    words: &[String],
+    dir: &Path,
+    depth: usize,
+    read: &mut usize,
+) -> Result<Vec<String>> {
     let mut expanded = Vec::new();
     for (name, value, place) in command::options(words) {
         let (prefix, files): (&str, Vec<&str>) = match name {
@@ -38,7 +44,11 @@ fn expand_within(dialect: Dialect, words: &[String], dir: &Path, depth: usize, r
             let line = CommandLine::parse(dialect, &inner);
             let has_archs = !line.gencodes.is_empty() || line.symbolic.is_some() || !line.arch_words.is_empty();
             let has_mode = line.lines != Lines::Off || line.phase != Phase::Link || line.separable || line.lto;
-            if has_archs || has_mode || line.has_inputs || inner.iter().any(|word| matches!(word.as_str(), "-g0" | "-x" | "-x=cu")) {
+            if has_archs
+                || has_mode
+                || line.has_inputs
+                || inner.iter().any(|word| matches!(word.as_str(), "-g0" | "-x" | "-x=cu"))
+            {
                 expanded.extend(inner);
             } else {
                 expanded.push(format!("{prefix}{file}"));

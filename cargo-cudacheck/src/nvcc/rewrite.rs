@@ -33,13 +33,16 @@ pub fn rewrite(
     }
     let wants_archs = !injection.gpus.is_empty() || !injection.ptx_gpus.is_empty();
     let own = if wants_archs || injection.device_debug { line.codes(resolve) } else { None };
-    let uses_lto = line.lto || own.iter().flatten().any(|code| code.output == Output::Lto);
+    let uses_lto =
+        line.lto || (!line.sources.is_empty() && own.iter().flatten().any(|code| code.output == Output::Lto));
     let wanted = if injection.device_debug && !uses_lto { Lines::Debug } else { Lines::LineInfo };
 
     if dialect == Dialect::Clang {
         // The last `-g` option counts, so ours go at the end.
         let mut words = words.to_vec();
-        words.extend((line.lines < wanted).then(|| if wanted == Lines::Debug { "-g" } else { clang::LINE_INFO }.to_owned()));
+        words.extend(
+            (line.lines < wanted).then(|| if wanted == Lines::Debug { "-g" } else { clang::LINE_INFO }.to_owned()),
+        );
         let present = arch_set(&line.gencodes);
         let missing = injection.gpus.iter().filter(|gpu| line.phase != Phase::Ptx && present.sass_for(**gpu).is_none());
         words.extend(missing.map(|gpu| clang::arch_flag(*gpu)));
@@ -52,7 +55,10 @@ pub fn rewrite(
         removed.extend(line.line_info_words.clone());
     }
     // Launch sites and leaks are lines of host code.
-    added.extend((!line.host_lines && !line.sources.is_empty() && line.phase != Phase::Ptx && line.phase != Phase::Cubin).then(|| "-Xcompiler=-g1".to_owned()));
+    added.extend(
+        (!line.host_lines && !line.sources.is_empty() && line.phase != Phase::Ptx && line.phase != Phase::Cubin)
+            .then(|| "-Xcompiler=-g1".to_owned()),
+    );
     if let Some(codes) = own.filter(|_| wants_archs).and_then(|own| architectures(&line, &own, injection)) {
         removed.extend(line.arch_words.clone());
         added.extend(codes.iter().map(Gencode::to_string));
@@ -73,7 +79,7 @@ fn architectures(line: &CommandLine, own: &[Gencode], injection: &Injection) -> 
         Phase::Cubin => return Some(vec![image_for(own, oldest?)]),
         // Link-time IR gets its architecture in the device link.
         Phase::Object if !present.lto.is_empty() => return None,
-        Phase::Link if line.lto && !line.sources.is_empty() => return None,
+        Phase::Link if (line.lto || !present.lto.is_empty()) && !line.sources.is_empty() => return None,
         Phase::Object => injection.gpus.iter().map(|gpu| image_for(own, *gpu)).collect(),
         // A device link drops objects for a later minor version, so it needs the GPU's very architecture.
         _ => {

@@ -28,7 +28,9 @@ pub fn run(mirror: &Path, arguments: &[String]) -> Result<Infallible> {
     let path = env::var_os("PATH").unwrap_or_default();
     command.env("PATH", env::join_paths(env::split_paths(&path).filter(|dir| !dir.starts_with(mirror)))?);
     command.env_remove(APPEND_FLAGS).env_remove("NVCC_PREPEND_FLAGS");
-    let flags = |name: &str| env::var(name).ok().filter(|_| settings.dialect == Dialect::Nvcc).and_then(|flags| shlex::split(&flags));
+    let flags = |name: &str| {
+        env::var(name).ok().filter(|_| settings.dialect == Dialect::Nvcc).and_then(|flags| shlex::split(&flags))
+    };
     let (before, after) = (flags("NVCC_PREPEND_FLAGS"), flags(USERS_FLAGS).or_else(|| flags(APPEND_FLAGS)));
     let words = [&before.unwrap_or_default(), arguments, &after.unwrap_or_default()].concat();
     let words = rewritten(mirror, &settings, &words)?.unwrap_or(words);
@@ -51,7 +53,8 @@ fn rewritten(mirror: &Path, settings: &Settings, words: &[String]) -> Result<Opt
     let resolve = |symbolic: Option<&str>| compiler.resolve(symbolic);
     if let (Some(source), Some(output), true) = (line.sources.first(), output, line.phase != Phase::Other) {
         let file = mirror::records_dir(mirror).join(text::digest([text::lossy(&output)]));
-        let (had_lines, separable, codes) = (line.lines != Lines::Off, line.separable, line.codes(&resolve).unwrap_or_default());
+        let (had_lines, separable, codes) =
+            (line.lines != Lines::Off, line.separable, line.codes(&resolve).unwrap_or_default());
         let source = text::lossy(text::normalize(&dir.join(source)));
         work_dir::write(&file, serde_json::to_vec(&Record { source, output, had_lines, separable, codes })?)?;
     }

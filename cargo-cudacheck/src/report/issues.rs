@@ -43,7 +43,8 @@ pub fn describe_place(place: &Place) -> String {
 }
 
 pub fn of_diagnostic<'a>(report: &Report, diagnostic: &Diagnostic) -> Issue<'a> {
-    let used_by = (!diagnostic.used_by.is_empty()).then(|| format!("used by {}", text::listed(&diagnostic.used_by, 10)));
+    let used_by =
+        (!diagnostic.used_by.is_empty()).then(|| format!("used by {}", text::listed(&diagnostic.used_by, 10)));
     let body = used_by.into_iter().chain(diagnostic.output.clone()).chain([diagnostic.help.clone()]);
     let subject = diagnostic.target.as_ref().unwrap_or(&diagnostic.message);
     Issue {
@@ -52,7 +53,11 @@ pub fn of_diagnostic<'a>(report: &Report, diagnostic: &Diagnostic) -> Issue<'a> 
         title: diagnostic.message.clone(),
         body: body.collect::<Vec<_>>().join("\n"),
         place: diagnostic.file.as_ref().map(|file| repository_path(report, file)).zip(diagnostic.line),
-        fingerprint: text::digest([diagnostic.code.name(), subject, diagnostic.configuration.as_deref().unwrap_or_default()]),
+        fingerprint: text::digest([
+            diagnostic.code.name(),
+            subject,
+            diagnostic.configuration.as_deref().unwrap_or_default(),
+        ]),
         finding: None,
     }
 }

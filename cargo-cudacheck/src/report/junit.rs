@@ -27,8 +27,15 @@ fn case(name: &str, class: &str, status: TestCaseStatus) -> TestCase {
 }
 
 fn run_case(report: &Report, run: &Run) -> TestCase {
-    let findings = report.results.findings.iter().filter(|finding| run.status == Status::Findings && finding.runs.contains(&run.name));
-    let found: Vec<Issue> = findings.map(|finding| issues::of_finding(report, finding, Severity::Error)).chain(issues::of_run(run)).collect();
+    let findings = report
+        .results
+        .findings
+        .iter()
+        .filter(|finding| run.status == Status::Findings && finding.runs.contains(&run.name));
+    let found: Vec<Issue> = findings
+        .map(|finding| issues::of_finding(report, finding, Severity::Error))
+        .chain(issues::of_run(run))
+        .collect();
     let status = match run.status {
         Status::Clean => TestCaseStatus::success(),
         Status::Findings | Status::Failed => failure(NonSuccessKind::Failure, &found),
@@ -52,7 +59,10 @@ pub fn render(report: &Report) -> Result<String> {
             (Effect::Fault, _) => NonSuccessKind::Failure,
             _ => NonSuccessKind::Error,
         };
-        let name = diagnostic.target.as_ref().map_or(diagnostic.code.name().to_owned(), |target| format!("{target}: {}", diagnostic.code.name()));
+        let name = diagnostic
+            .target
+            .as_ref()
+            .map_or(diagnostic.code.name().to_owned(), |target| format!("{target}: {}", diagnostic.code.name()));
         audit.add_test_case(case(&name, "audit", failure(kind, &[issues::of_diagnostic(report, diagnostic)])));
     }
     if report.verdict == Verdict::Clean && report.results.runs.is_empty() {

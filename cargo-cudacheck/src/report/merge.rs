@@ -25,14 +25,19 @@ fn read(path: &Path) -> Result<Report> {
 pub fn merge(paths: &[PathBuf]) -> Result<Report> {
     let shards: Vec<(&PathBuf, Report)> = paths.iter().map(|path| Ok((path, read(path)?))).collect::<Result<_>>()?;
     // A shard that stopped before it had a build has no id. Its diagnostics say why.
-    let (first_path, first) = shards.iter().find(|(_, shard)| !shard.build_id.is_empty()).or(shards.first()).context("no report is named")?;
+    let (first_path, first) =
+        shards.iter().find(|(_, shard)| !shard.build_id.is_empty()).or(shards.first()).context("no report is named")?;
     let count = first.partition.map(|partition| partition.count);
-    let mut merged = Report { partition: None, results: Default::default(), command: "merge".to_owned(), ..first.clone() };
+    let mut merged =
+        Report { partition: None, results: Default::default(), command: "merge".to_owned(), ..first.clone() };
     let mut seen = BTreeSet::new();
     for (path, shard) in &shards {
         let both = format!("{} and {}", first_path.display(), path.display());
         ensure!(shard.build_id.is_empty() || shard.build_id == first.build_id, "{both} come from different builds");
-        ensure!(shard.partition.map(|partition| partition.count) == count, "{both} were not split into the same number of shards");
+        ensure!(
+            shard.partition.map(|partition| partition.count) == count,
+            "{both} were not split into the same number of shards"
+        );
         for tool in &shard.tools {
             ensure!(seen.insert((shard.partition, *tool)), "{} repeats a shard that is already named", path.display());
         }
@@ -47,10 +52,14 @@ pub fn merge(paths: &[PathBuf]) -> Result<Report> {
         merged.results.diagnostics.retain(|diagnostic| diagnostic.code != Code::NothingChecked);
     }
     let all = (1..=count.unwrap_or(0)).map(|index| Partition { index, count: count.unwrap_or(0) });
-    let missing: Vec<Partition> = all.filter(|partition| merged.tools.iter().any(|tool| !seen.contains(&(Some(*partition), *tool)))).collect();
+    let missing: Vec<Partition> =
+        all.filter(|partition| merged.tools.iter().any(|tool| !seen.contains(&(Some(*partition), *tool)))).collect();
     if !missing.is_empty() {
         let message = format!("there is no report for shard {}", text::listed(missing, 20));
-        merged.results.note([Diagnostic::error(Code::ShardMissing, message).help("run it again, and name its report with the others")]);
+        merged
+            .results
+            .note([Diagnostic::error(Code::ShardMissing, message)
+                .help("run it again, and name its report with the others")]);
     }
     Ok(merged)
 }

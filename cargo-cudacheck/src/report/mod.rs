@@ -92,7 +92,8 @@ impl Report {
 
     pub fn set_root(&mut self, root: PathBuf) {
         let repository = root.ancestors().find(|dir| dir.join(".git").exists());
-        self.root_in_repository = repository.and_then(|top| root.strip_prefix(top).ok()).map(PathBuf::from).unwrap_or_default();
+        self.root_in_repository =
+            repository.and_then(|top| root.strip_prefix(top).ok()).map(PathBuf::from).unwrap_or_default();
         self.root = root;
     }
 
@@ -100,24 +101,35 @@ impl Report {
     pub fn conclude(&mut self, strict: bool, allow_unknown: bool) {
         let Results { diagnostics, runs, findings, .. } = &mut self.results;
         if !runs.is_empty() && runs.iter().all(|run| matches!(run.status, Status::NoCuda | Status::Skipped)) {
-            let why = if runs.iter().all(|run| run.status == Status::Skipped) { "every test was skipped" } else { "no process made a CUDA call" };
+            let why = if runs.iter().all(|run| run.status == Status::Skipped) {
+                "every test was skipped"
+            } else {
+                "no process made a CUDA call"
+            };
             let help = "if the code that uses the GPU is behind an option, a feature or `#[ignore]`, turn it on";
-            diagnostics.push(Diagnostic::error(Code::NothingChecked, format!("{why}, so nothing was checked")).help(help));
+            diagnostics
+                .push(Diagnostic::error(Code::NothingChecked, format!("{why}, so nothing was checked")).help(help));
         }
         for diagnostic in diagnostics.iter_mut() {
             // `inspect` is asked about files by name, so one without device code is never fine.
-            let is_unknown = diagnostic.code == Code::LineInfoUnknown || (diagnostic.code == Code::NoDeviceCode && self.command != "inspect");
+            let is_unknown = diagnostic.code == Code::LineInfoUnknown
+                || (diagnostic.code == Code::NoDeviceCode && self.command != "inspect");
             if allow_unknown && is_unknown {
                 diagnostic.severity = Severity::Note;
             } else if strict && diagnostic.severity == Severity::Warning {
                 diagnostic.severity = Severity::Error;
             }
         }
-        let says = |effect: Effect, least: Severity| diagnostics.iter().any(|diagnostic| diagnostic.code.effect() == effect && diagnostic.severity >= least);
+        let says = |effect: Effect, least: Severity| {
+            diagnostics.iter().any(|diagnostic| diagnostic.code.effect() == effect && diagnostic.severity >= least)
+        };
         let ended = |statuses: [Status; 2]| runs.iter().any(|run| statuses.contains(&run.status));
         self.verdict = if says(Effect::Broken, Severity::Error) {
             Verdict::BuildFailed
-        } else if !findings.is_empty() || ended([Status::Findings, Status::Failed]) || says(Effect::Fault, Severity::Error) {
+        } else if !findings.is_empty()
+            || ended([Status::Findings, Status::Failed])
+            || says(Effect::Fault, Severity::Error)
+        {
             Verdict::Findings
         } else if ended([Status::Timeout, Status::NotChecked]) || says(Effect::Unchecked, Severity::Warning) {
             Verdict::NotChecked

@@ -14,7 +14,11 @@ const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'/').remove(b'.').remove(b'
 
 fn location(file: &str, line: u32) -> Value {
     let path = utf8_percent_encode(&file.replace('\\', "/"), ESCAPED).to_string();
-    let artifact = if path.starts_with('/') { json!({ "uri": format!("file://{path}") }) } else { json!({ "uri": path, "uriBaseId": "%SRCROOT%" }) };
+    let artifact = if path.starts_with('/') {
+        json!({ "uri": format!("file://{path}") })
+    } else {
+        json!({ "uri": path, "uriBaseId": "%SRCROOT%" })
+    };
     json!({ "physicalLocation": { "artifactLocation": artifact, "region": { "startLine": line.max(1) } } })
 }
 
@@ -22,7 +26,8 @@ fn result(report: &Report, issue: &Issue) -> Value {
     let related = issue.finding.iter().flat_map(|finding| &finding.related).enumerate().filter_map(|(id, related)| {
         let mut entry = location(&issues::repository_path(report, related.place.file.as_ref()?), related.place.line?);
         entry["id"] = json!(id);
-        entry["message"] = json!({ "text": text::printable(&format!("{} {}", related.role, issues::describe_place(&related.place))) });
+        entry["message"] =
+            json!({ "text": text::printable(&format!("{} {}", related.role, issues::describe_place(&related.place))) });
         Some(entry)
     });
     let mut result = json!({
@@ -33,7 +38,9 @@ fn result(report: &Report, issue: &Issue) -> Value {
         "relatedLocations": Vec::from_iter(related),
         "partialFingerprints": { "cudacheck/v1": issue.fingerprint },
     });
-    if let Some(reason) = issue.finding.and_then(|finding| finding.reason.as_ref()).filter(|_| issue.severity == Severity::Note) {
+    if let Some(reason) =
+        issue.finding.and_then(|finding| finding.reason.as_ref()).filter(|_| issue.severity == Severity::Note)
+    {
         result["suppressions"] = json!([{ "kind": "external", "justification": text::printable(reason) }]);
     }
     result

@@ -48,7 +48,11 @@ impl Attempt {
     /// `dir` was prepared for the watcher. The test gets a folder of its own in it.
     pub fn make(sanitizer: &Sanitizer, test: &Test, mode: Mode, options: &Options, dir: &Path) -> Result<Self> {
         let name: String = text::pattern!(r"[^A-Za-z0-9_-]+").replace_all(&test.name, "_").chars().take(80).collect();
-        let logs = dir.join(format!("{name}-{}-{}", mode.tool, &text::digest([&test.name].into_iter().chain(&test.command))[..6]));
+        let logs = dir.join(format!(
+            "{name}-{}-{}",
+            mode.tool,
+            &text::digest([&test.name].into_iter().chain(&test.command))[..6]
+        ));
         work_dir::remove_dir(&logs)?;
         work_dir::create_dir(&logs)?;
 
@@ -61,11 +65,14 @@ impl Attempt {
             let watcher = [this.clone(), "__watch".to_owned(), stem, text::lossy(dir), is_attached.to_string()];
             [&[text::lossy(&sanitizer.program)], &flags::flags(sanitizer, mode, options)[..], &log, &watcher].concat()
         };
-        let ranked = [vec![this.clone(), "__rank".to_owned(), text::lossy(&logs)], sanitized(&format!("rank-{}", watch::RANK))].concat();
+        let ranked =
+            [vec![this.clone(), "__rank".to_owned(), text::lossy(&logs)], sanitized(&format!("rank-{}", watch::RANK))]
+                .concat();
         let launched = mpi::inside_launcher(&test.command, test.dir.as_deref(), &ranked);
         let has_launcher = launched.is_some() || !options.launcher.is_empty();
         let wrapper = if has_launcher { ranked } else { sanitized("sanitizer") };
-        let words = [options.launcher.clone(), launched.unwrap_or_else(|| [wrapper, test.command.clone()].concat())].concat();
+        let words =
+            [options.launcher.clone(), launched.unwrap_or_else(|| [wrapper, test.command.clone()].concat())].concat();
 
         let mut command = Command::new(&words[0]);
         process::apply(command.args(&words[1..]), &test.env);
@@ -73,7 +80,9 @@ impl Attempt {
             command.current_dir(dir);
         }
         // A rank that we were given ourselves is not that of the processes which the launcher starts.
-        for (rank, _) in watch::RANK_VARIABLES.iter().filter(|(rank, _)| has_launcher && std::env::var_os(rank).is_some()) {
+        for (rank, _) in
+            watch::RANK_VARIABLES.iter().filter(|(rank, _)| has_launcher && std::env::var_os(rank).is_some())
+        {
             command.env_remove(rank);
         }
         let output = logs.join("output.txt");
@@ -89,7 +98,11 @@ impl Attempt {
         let limit = test.timeout.and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
         let end = process::wait(&mut command, limit, || {})?;
         let seconds = start.elapsed().as_secs_f64();
-        let (processes, missing_ranks) = if has_launcher { ranks(&logs, mpi::ranks_asked(&words)) } else { (vec![Process::read(None, logs.join("sanitizer"))], Vec::new()) };
+        let (processes, missing_ranks) = if has_launcher {
+            ranks(&logs, mpi::ranks_asked(&words))
+        } else {
+            (vec![Process::read(None, logs.join("sanitizer"))], Vec::new())
+        };
         Ok(Self { end, seconds, processes, missing_ranks, output, has_launcher })
     }
 
@@ -129,6 +142,7 @@ fn ranks(logs: &Path, asked: u32) -> (Vec<Process>, Vec<u32>) {
     }
     present.retain(|rank| logs.join(format!("rank-{rank}.log")).exists());
     let is_single = expected == 1 && present.len() == 1;
-    let processes = present.iter().map(|rank| Process::read((!is_single).then_some(*rank), logs.join(format!("rank-{rank}"))));
+    let processes =
+        present.iter().map(|rank| Process::read((!is_single).then_some(*rank), logs.join(format!("rank-{rank}"))));
     (processes.collect(), (0..expected).filter(|rank| !present.contains(rank)).collect())
 }

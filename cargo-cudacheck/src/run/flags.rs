@@ -30,8 +30,20 @@ pub fn is_given(arguments: &[String], flag: &str) -> bool {
 
 /// Refuses the user's flags that would take the log away or change its form.
 pub fn check_arguments(arguments: &[String]) -> Result<()> {
-    for flag in ["--log-file", "--tool", "--prefix", "--read", "--mode", "--print-level", "--require-cuda-init", "--target-processes"] {
-        ensure!(!is_given(arguments, flag), "`{flag}` cannot be passed to the sanitizer: the check depends on its value");
+    for flag in [
+        "--log-file",
+        "--tool",
+        "--prefix",
+        "--read",
+        "--mode",
+        "--print-level",
+        "--require-cuda-init",
+        "--target-processes",
+    ] {
+        ensure!(
+            !is_given(arguments, flag),
+            "`{flag}` cannot be passed to the sanitizer: the check depends on its value"
+        );
     }
     Ok(())
 }
@@ -52,7 +64,9 @@ pub fn flags(sanitizer: &Sanitizer, mode: Mode, options: &Options) -> Vec<String
         ("--racecheck-num-workers", mode.workers.to_string(), is(Tool::Racecheck)),
     ];
     // The sanitizer refuses a flag that comes twice.
-    let usable = wanted.into_iter().filter(|(flag, _, applies)| *applies && sanitizer.has(flag) && !is_given(&options.sanitizer_args, flag));
+    let usable = wanted
+        .into_iter()
+        .filter(|(flag, _, applies)| *applies && sanitizer.has(flag) && !is_given(&options.sanitizer_args, flag));
     usable.flat_map(|(flag, value, _)| [flag.to_owned(), value]).chain(options.sanitizer_args.iter().cloned()).collect()
 }
 

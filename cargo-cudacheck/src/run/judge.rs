@@ -22,8 +22,10 @@ impl Process {
 
     /// Why its log is no proof that all was checked.
     fn obstacle(&self) -> Option<Diagnostic> {
-        let stated = self.log.sessions.iter().filter(|session| !session.made_no_cuda_call()).find_map(Session::obstacle);
-        let broken = |message: &str| Some(Diagnostic::error(Code::SanitizerIncomplete, message).help(cures::INSTALL_SANITIZER));
+        let stated =
+            self.log.sessions.iter().filter(|session| !session.made_no_cuda_call()).find_map(Session::obstacle);
+        let broken =
+            |message: &str| Some(Diagnostic::error(Code::SanitizerIncomplete, message).help(cures::INSTALL_SANITIZER));
         match (&self.exit, stated) {
             (_, Some(obstacle)) => Some(obstacle),
             (_, None) if self.log.sessions.is_empty() => broken("the sanitizer wrote no log"),
@@ -47,7 +49,9 @@ impl Attempt {
 
 /// What to say of a program that ended badly before its first CUDA call.
 fn died_early(test: &Test, exit: &Exit, output: String) -> Diagnostic {
-    let library = text::pattern!(r"error while loading shared libraries: ([^:]+):").captures(&output).map(|found| found[1].to_owned());
+    let library = text::pattern!(r"error while loading shared libraries: ([^:]+):")
+        .captures(&output)
+        .map(|found| found[1].to_owned());
     let help = match library {
         Some(library) => format!("the shared library {library} was not found; add its folder to LD_LIBRARY_PATH"),
         None => "the cause is in host code or in how it is started: run it alone".to_owned(),
@@ -65,8 +69,13 @@ impl Runner<'_> {
         let has_findings = !results.findings.is_empty();
         let (status, reason) = match (&attempt.end, attempt.obstacle(), ending.zip(exit.as_ref())) {
             (End::TimedOut, ..) => {
-                let reason = format!("it was stopped after {} s; `--timeout` gives it longer", test.timeout.unwrap_or_default());
-                results.note(has_findings.then(|| Diagnostic::error(Code::LogIncomplete, format!("`{}` timed out: {reason}", test.name))));
+                let reason =
+                    format!("it was stopped after {} s; `--timeout` gives it longer", test.timeout.unwrap_or_default());
+                results.note(
+                    has_findings.then(|| {
+                        Diagnostic::error(Code::LogIncomplete, format!("`{}` timed out: {reason}", test.name))
+                    }),
+                );
                 (Status::Timeout, Some(reason))
             }
             (End::Interrupted, ..) => {
@@ -74,9 +83,14 @@ impl Runner<'_> {
                 (Status::NotChecked, Some("it was interrupted".to_owned()))
             }
             (_, Some(obstacle), ending) => {
-                let is_flood = has_findings && attempt.sessions().all(Session::has_summary) && obstacle.code == Code::LogIncomplete;
-                let (severity, reason) = (if is_flood { Severity::Warning } else { Severity::Error }, obstacle.message.clone());
-                let has_crashed = obstacle.code == Code::LogIncomplete && attempt.missing_ranks.is_empty() && !attempt.sessions().all(Session::has_summary);
+                let is_flood = has_findings
+                    && attempt.sessions().all(Session::has_summary)
+                    && obstacle.code == Code::LogIncomplete;
+                let (severity, reason) =
+                    (if is_flood { Severity::Warning } else { Severity::Error }, obstacle.message.clone());
+                let has_crashed = obstacle.code == Code::LogIncomplete
+                    && attempt.missing_ranks.is_empty()
+                    && !attempt.sessions().all(Session::has_summary);
                 results.note([Diagnostic { message: format!("`{}`: {reason}", test.name), severity, ..obstacle }]);
                 match ending {
                     Some((Ending::Failed(failure), _)) if has_crashed => (Status::Failed, Some(failure)),
@@ -84,7 +98,9 @@ impl Runner<'_> {
                 }
             }
             (_, None, Some((Ending::Skipped(reason), _))) => (Status::Skipped, Some(reason)),
-            (_, None, Some((Ending::Passed, _))) if is_cuda_free => (Status::NoCuda, Some("it made no CUDA call".to_owned())),
+            (_, None, Some((Ending::Passed, _))) if is_cuda_free => {
+                (Status::NoCuda, Some("it made no CUDA call".to_owned()))
+            }
             (_, None, Some((Ending::Passed, _))) => (Status::Clean, None),
             (_, None, Some((Ending::Failed(reason), exit))) => {
                 // A test of host code that fails is a failed test, not one that could not be checked.
@@ -98,7 +114,8 @@ impl Runner<'_> {
         if status == Status::Clean && tool == Tool::Memcheck {
             results.note(pools::warnings(test, attempt));
         }
-        let shows_output = matches!(status, Status::Failed | Status::Timeout) && self.options.streams == Streams::Captured;
+        let shows_output =
+            matches!(status, Status::Failed | Status::Timeout) && self.options.streams == Streams::Captured;
         results.runs.push(Run {
             signal: if let Some(Exit::Signal(signal)) = exit { Some(signal) } else { None },
             exit_code: exit.map(|exit| exit.code()),
@@ -111,8 +128,10 @@ impl Runner<'_> {
     }
 
     fn findings(&self, test: &Test, tool: Tool, attempt: &Attempt) -> Results {
-        let has_assert = attempt.sessions().flat_map(|session| &session.groups).any(|group| group.record.kind == Kind::Assert);
-        let printed = attempt.outputs().filter(|_| has_assert).filter_map(|file| File::open(file).and_then(log::read).ok());
+        let has_assert =
+            attempt.sessions().flat_map(|session| &session.groups).any(|group| group.record.kind == Kind::Assert);
+        let printed =
+            attempt.outputs().filter(|_| has_assert).filter_map(|file| File::open(file).and_then(log::read).ok());
         let assertions: Vec<_> = printed.flat_map(|printed| printed.assertions).collect();
         let mut results = Results::default();
         for process in &attempt.processes {
@@ -121,7 +140,10 @@ impl Runner<'_> {
                 results.note(diagnostics);
                 for finding in found {
                     let (runs, ranks) = (vec![test.name.clone()], process.rank.into_iter().collect());
-                    results.add(Finding { runs, ranks, reproduce: Some(self.reproduction(test, tool)), ..finding }, &self.options.policy);
+                    results.add(
+                        Finding { runs, ranks, reproduce: Some(self.reproduction(test, tool)), ..finding },
+                        &self.options.policy,
+                    );
                 }
             }
         }
@@ -134,11 +156,14 @@ impl Runner<'_> {
         let mut arguments = self.options.arguments.clone();
         match (test.harness, &test.cases[..]) {
             _ if self.options.streams != Streams::Captured => {}
-            (Harness::Command, _) if text::pattern!(r"^\w[\w/-]*$").is_match(&test.name) => words.push(format!("^{}$", test.name)),
+            (Harness::Command, _) if text::pattern!(r"^\w[\w/-]*$").is_match(&test.name) => {
+                words.push(format!("^{}$", test.name))
+            }
             (Harness::Command, _) => words.push(format!("^{}$", regex::escape(&test.name))),
             (Harness::Libtest, [case]) => {
                 words.push(case.clone());
-                arguments.extend((!arguments.iter().any(|argument| argument == "--exact")).then(|| "--exact".to_owned()));
+                arguments
+                    .extend((!arguments.iter().any(|argument| argument == "--exact")).then(|| "--exact".to_owned()));
             }
             (Harness::Doctest, _) => words.push(test.name.clone()),
             _ => words.extend(self.options.filters.iter().cloned()),

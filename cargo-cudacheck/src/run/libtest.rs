@@ -16,7 +16,8 @@ fn sort_arguments(arguments: &[String]) -> (Vec<String>, Vec<String>) {
     let (mut picking, mut running) = (Vec::new(), Vec::new());
     let mut words = arguments.iter();
     while let Some(word) = words.next() {
-        let takes_value = matches!(word.as_str(), "--skip" | "--test-threads" | "--format" | "--color" | "--logfile" | "-Z");
+        let takes_value =
+            matches!(word.as_str(), "--skip" | "--test-threads" | "--format" | "--color" | "--logfile" | "-Z");
         let option = std::iter::once(word).chain(takes_value.then(|| words.next()).flatten()).cloned();
         match word.split('=').next().unwrap_or_default() {
             "--test-threads" | "--format" | "--color" | "-q" | "--quiet" => {}
@@ -30,21 +31,34 @@ fn sort_arguments(arguments: &[String]) -> (Vec<String>, Vec<String>) {
 
 fn list(binary: &Test, arguments: &[String]) -> Result<Vec<String>> {
     let mut command = Command::new(&binary.command[0]);
-    command.args(&binary.command[1..]).args(["--list", "--format", "terse"]).args(arguments).current_dir(binary.dir.as_deref().unwrap_or(".".as_ref()));
+    command
+        .args(&binary.command[1..])
+        .args(["--list", "--format", "terse"])
+        .args(arguments)
+        .current_dir(binary.dir.as_deref().unwrap_or(".".as_ref()));
     process::apply(&mut command, &binary.env);
-    let unlisted = |output: String| Diagnostic::error(Code::ExitedBeforeCuda, format!("`{}` could not list its tests", binary.name)).output(output);
-    let output = process::output(&mut command, Some(Duration::from_secs(300))).map_err(|error| unlisted(format!("{error:#}")))?;
+    let unlisted = |output: String| {
+        Diagnostic::error(Code::ExitedBeforeCuda, format!("`{}` could not list its tests", binary.name)).output(output)
+    };
+    let output = process::output(&mut command, Some(Duration::from_secs(300)))
+        .map_err(|error| unlisted(format!("{error:#}")))?;
     if !output.end.success() {
         bail!(unlisted(output.stderr));
     }
-    Ok(output.stdout.lines().filter_map(|line| line.strip_suffix(": test").or(line.strip_suffix(": benchmark"))).map(str::to_owned).collect())
+    Ok(output
+        .stdout
+        .lines()
+        .filter_map(|line| line.strip_suffix(": test").or(line.strip_suffix(": benchmark")))
+        .map(str::to_owned)
+        .collect())
 }
 
 /// One test for each that the filters pick in the binary. Those with `#[ignore]` are skipped unless asked for.
 pub fn cases(binary: &Test, filters: &[String], arguments: &[String]) -> Result<Vec<Test>> {
     let picking = [filters, &sort_arguments(arguments).0].concat();
     let wants_ignored = picking.iter().any(|word| word == "--ignored" || word == "--include-ignored");
-    let ignored = if wants_ignored { Vec::new() } else { list(binary, &[&picking[..], &["--ignored".to_owned()]].concat())? };
+    let ignored =
+        if wants_ignored { Vec::new() } else { list(binary, &[&picking[..], &["--ignored".to_owned()]].concat())? };
     let mut singles = split(&Test { cases: list(binary, &picking)?, ..binary.clone() });
     for single in singles.iter_mut().filter(|single| ignored.contains(&single.cases[0])) {
         single.skip = Some("it is marked #[ignore]".to_owned());
@@ -59,15 +73,29 @@ fn binary_name(test: &Test) -> &str {
 
 pub fn split(binary: &Test) -> Vec<Test> {
     let bare = Test { cases: Vec::new(), ..binary.clone() };
-    binary.cases.iter().map(|case| Test { name: format!("{}::{case}", binary_name(binary)), cases: vec![case.clone()], ..bare.clone() }).collect()
+    binary
+        .cases
+        .iter()
+        .map(|case| Test {
+            name: format!("{}::{case}", binary_name(binary)),
+            cases: vec![case.clone()],
+            ..bare.clone()
+        })
+        .collect()
 }
 
 /// Joins the tests that can share a process.
 pub fn join(singles: Vec<Test>) -> Vec<Test> {
     let mut joined: Vec<Test> = Vec::new();
     for single in singles {
-        let shares = |other: &&mut Test| other.skip.is_none() && (&other.command, &other.env, other.timeout) == (&single.command, &single.env, single.timeout);
-        match (single.harness == Harness::Libtest && single.skip.is_none()).then(|| joined.iter_mut().rev().find(shares)).flatten() {
+        let shares = |other: &&mut Test| {
+            other.skip.is_none()
+                && (&other.command, &other.env, other.timeout) == (&single.command, &single.env, single.timeout)
+        };
+        match (single.harness == Harness::Libtest && single.skip.is_none())
+            .then(|| joined.iter_mut().rev().find(shares))
+            .flatten()
+        {
             Some(whole) => {
                 whole.name = binary_name(whole).to_owned();
                 whole.cases.extend(single.cases);
@@ -89,7 +117,9 @@ pub fn command(test: &Test, arguments: &[String]) -> Vec<String> {
 
 /// Whether a run of the whole binary leaves open which test is to blame.
 pub fn is_unclear(test: &Test, whole: &Results) -> bool {
-    test.cases.len() > 1 && !os::interrupted() && whole.runs.iter().any(|run| !matches!(run.status, Status::Clean | Status::NoCuda))
+    test.cases.len() > 1
+        && !os::interrupted()
+        && whole.runs.iter().any(|run| !matches!(run.status, Status::Clean | Status::NoCuda))
 }
 
 /// Gives each test of a binary that passed a run of its own.
@@ -108,7 +138,8 @@ pub fn combine(mut whole: Results, singles: impl Iterator<Item = Results>) -> Re
     let mut all = Results::default();
     singles.for_each(|single| all.extend(single));
     whole.findings.retain(|finding| !all.findings.iter().any(|placed| placed.fingerprint == finding.fingerprint));
-    let is_explained = all.runs.iter().any(|run| matches!(run.status, Status::Failed | Status::Findings | Status::NotChecked));
+    let is_explained =
+        all.runs.iter().any(|run| matches!(run.status, Status::Failed | Status::Findings | Status::NotChecked));
     if !whole.findings.is_empty() || (!is_explained && whole.runs.iter().any(|run| run.status == Status::Failed)) {
         whole.runs.iter_mut().for_each(|run| run.reason = Some("no single test repeats it".to_owned()));
         all.extend(Results { set_aside: Vec::new(), ..whole });

@@ -76,7 +76,13 @@ pub struct Runner<'a> {
 }
 
 impl<'a> Runner<'a> {
-    pub fn new(options: &'a Options, sanitizer: &'a Sanitizer, driver: &'a Driver, dir: PathBuf, mut sources: Sources) -> Result<Self> {
+    pub fn new(
+        options: &'a Options,
+        sanitizer: &'a Sanitizer,
+        driver: &'a Driver,
+        dir: PathBuf,
+        mut sources: Sources,
+    ) -> Result<Self> {
         sources.generated = Some(watch::prepare(&dir)?);
         Ok(Self { options, sanitizer, driver, sources, dir, machine: RwLock::new(()) })
     }
@@ -88,10 +94,21 @@ impl<'a> Runner<'a> {
         results.note(flags::lacking(self.sanitizer, self.options));
         for tool in &self.options.tools {
             let done = self.round(tests, *tool, &seconds);
-            let singles: Vec<Test> = tests.iter().zip(&done).filter(|(test, whole)| libtest::is_unclear(test, whole)).flat_map(|(test, _)| libtest::split(test)).collect();
+            let singles: Vec<Test> = tests
+                .iter()
+                .zip(&done)
+                .filter(|(test, whole)| libtest::is_unclear(test, whole))
+                .flat_map(|(test, _)| libtest::split(test))
+                .collect();
             let mut placed = self.round(&singles, *tool, &seconds).into_iter();
             for (test, whole) in tests.iter().zip(done) {
-                seconds.extend(whole.runs.iter().filter(|run| *tool == Tool::Memcheck && run.log.is_some()).map(|run| (run.name.clone(), run.seconds)));
+                seconds.extend(
+                    whole
+                        .runs
+                        .iter()
+                        .filter(|run| *tool == Tool::Memcheck && run.log.is_some())
+                        .map(|run| (run.name.clone(), run.seconds)),
+                );
                 results.extend(if libtest::is_unclear(test, &whole) {
                     libtest::combine(whole, placed.by_ref().take(test.cases.len()))
                 } else {
@@ -130,8 +147,15 @@ fn cores() -> usize {
 
 /// The results for tests that nothing can run here.
 pub fn not_run(tests: &[Test], options: &Options, obstacles: &[Diagnostic]) -> Results {
-    let cause = obstacles.iter().find(|obstacle| obstacle.code != Code::Choice).map(|obstacle| obstacle.message.clone());
-    let singles = tests.iter().flat_map(|test| if test.harness == Harness::Libtest && !test.cases.is_empty() { libtest::split(test) } else { vec![test.clone()] });
+    let cause =
+        obstacles.iter().find(|obstacle| obstacle.code != Code::Choice).map(|obstacle| obstacle.message.clone());
+    let singles = tests.iter().flat_map(|test| {
+        if test.harness == Harness::Libtest && !test.cases.is_empty() {
+            libtest::split(test)
+        } else {
+            vec![test.clone()]
+        }
+    });
     let run = |test: &Test, tool: Tool| match &test.skip {
         Some(reason) => Run::new(&test.name, tool, Status::Skipped, Some(reason.clone())),
         None => Run::new(&test.name, tool, Status::NotChecked, cause.clone()),

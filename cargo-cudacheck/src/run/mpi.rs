@@ -12,8 +12,9 @@ fn is_launcher(word: &str) -> bool {
 fn values_of(option: &str) -> usize {
     match option.trim_start_matches('-') {
         "mca" | "gmca" | "prtemca" | "pmixmca" | "genv" | "env" => 2,
-        "n" | "np" | "N" | "c" | "H" | "host" | "hosts" | "hostfile" | "machinefile" | "f" | "x" | "wd" | "wdir" | "ppn"
-        | "map-by" | "bind-to" | "rank-by" | "prefix" | "launcher" | "bootstrap" | "J" | "job-name" | "p" | "partition" | "mpi" => 1,
+        "n" | "np" | "N" | "c" | "H" | "host" | "hosts" | "hostfile" | "machinefile" | "f" | "x" | "wd" | "wdir"
+        | "ppn" | "map-by" | "bind-to" | "rank-by" | "prefix" | "launcher" | "bootstrap" | "J" | "job-name" | "p"
+        | "partition" | "mpi" => 1,
         _ => 0,
     }
 }
@@ -22,8 +23,13 @@ fn values_of(option: &str) -> usize {
 pub fn inside_launcher(command: &[String], dir: Option<&Path>, wrapper: &[String]) -> Option<Vec<String>> {
     // `env A=1 mpiexec …` and `cmake -E env A=1 mpiexec …` start the launcher too.
     let is_lead_in = |word: &String| text::pattern!(r"^(.*/)?(env|cmake)$|^-|=").is_match(word);
-    let start = command.iter().position(|word| is_launcher(word) || !is_lead_in(word)).filter(|start| is_launcher(&command[*start]))? + 1;
-    let is_program = |word: &String| which::which_in(word, std::env::var_os("PATH"), dir.unwrap_or(Path::new("."))).is_ok();
+    let start = command
+        .iter()
+        .position(|word| is_launcher(word) || !is_lead_in(word))
+        .filter(|start| is_launcher(&command[*start]))?
+        + 1;
+    let is_program =
+        |word: &String| which::which_in(word, std::env::var_os("PATH"), dir.unwrap_or(Path::new("."))).is_ok();
     let mut parts = Vec::new();
     for part in command[start..].split(|word| word == ":") {
         let mut index = 0;
@@ -37,6 +43,15 @@ pub fn inside_launcher(command: &[String], dir: Option<&Path>, wrapper: &[String
 
 /// The number of ranks that a launcher's own words ask for.
 pub fn ranks_asked(words: &[String]) -> u32 {
-    let line = words.iter().skip_while(|word| !is_launcher(word)).take_while(|word| *word != "__rank").cloned().collect::<Vec<_>>().join(" ");
-    text::pattern!(r" (?:-n|--?np|--ntasks)[ =]?(\d+)\b").captures(&line).and_then(|found| found[1].parse().ok()).unwrap_or(0)
+    let line = words
+        .iter()
+        .skip_while(|word| !is_launcher(word))
+        .take_while(|word| *word != "__rank")
+        .cloned()
+        .collect::<Vec<_>>()
+        .join(" ");
+    text::pattern!(r" (?:-n|--?np|--ntasks)[ =]?(\d+)\b")
+        .captures(&line)
+        .and_then(|found| found[1].parse().ok())
+        .unwrap_or(0)
 }

@@ -19,7 +19,9 @@ pub enum Ending {
 /// Searches a file of any size, in windows that overlap.
 fn prints(output: &Path, patterns: &[String]) -> bool {
     const WINDOW: u64 = 4 << 20;
-    let (false, Ok(patterns), Ok(mut file)) = (patterns.is_empty(), RegexSet::new(patterns), File::open(output)) else { return false };
+    let (false, Ok(patterns), Ok(mut file)) = (patterns.is_empty(), RegexSet::new(patterns), File::open(output)) else {
+        return false;
+    };
     let mut window = Vec::new();
     loop {
         let read = file.by_ref().take(WINDOW).read_to_end(&mut window).unwrap_or(0);
@@ -39,12 +41,14 @@ pub fn ending(test: &Test, exit: &Exit, output: &Path) -> Ending {
     }
     let failure = match () {
         _ if prints(output, &rules.fail_patterns) => Some("its output matches FAIL_REGULAR_EXPRESSION".to_owned()),
-        _ if !rules.pass_patterns.is_empty() => (!prints(output, &rules.pass_patterns)).then(|| "its output does not match PASS_REGULAR_EXPRESSION".to_owned()),
+        _ if !rules.pass_patterns.is_empty() => (!prints(output, &rules.pass_patterns))
+            .then(|| "its output does not match PASS_REGULAR_EXPRESSION".to_owned()),
         _ if *code != 0 => Some(format!("it {}", exit.describe())),
         // Rust's harness exits 0 when a name matches nothing, and when a test ends the process.
         _ if test.harness == Harness::Libtest => {
             let tally = format!(r"test result: ok\. {} passed", test.cases.len());
-            (!prints(output, &[tally])).then(|| format!("the harness did not report {} as passed", text::counted(test.cases.len(), "test")))
+            (!prints(output, &[tally]))
+                .then(|| format!("the harness did not report {} as passed", text::counted(test.cases.len(), "test")))
         }
         _ => None,
     };

@@ -9,7 +9,10 @@ use crate::suite::Test;
 pub fn shard(tests: Vec<Test>, partition: Partition) -> Vec<Test> {
     let before = predecessors(&tests);
     let mut neighbours = before.clone();
-    before.iter().enumerate().for_each(|(index, others)| others.iter().for_each(|other| neighbours[*other].push(index)));
+    before
+        .iter()
+        .enumerate()
+        .for_each(|(index, others)| others.iter().for_each(|other| neighbours[*other].push(index)));
     let mut by_name: Vec<usize> = (0..tests.len()).collect();
     by_name.sort_by_key(|index| &tests[*index].name);
     let (mut shards, mut sizes) = (vec![None; tests.len()], vec![0; partition.count]);

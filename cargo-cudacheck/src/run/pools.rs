@@ -11,7 +11,12 @@ use crate::{device_code, text};
 
 /// A pool's name, a part of the path of its library, a symbol that it leaves in a program, and how to turn it off.
 const POOLS: [(&str, &str, Option<&str>, &str); 6] = [
-    ("RMM", "/librmm", Some("pool_memory_resource"), "use `cuda_memory_resource` for this run, or `rmm.reinitialize(pool_allocator=False)`"),
+    (
+        "RMM",
+        "/librmm",
+        Some("pool_memory_resource"),
+        "use `cuda_memory_resource` for this run, or `rmm.reinitialize(pool_allocator=False)`",
+    ),
     ("CuPy", "/cupy/cuda/memory", None, "no variable turns it off; call `cupy.cuda.set_allocator(None)` first"),
     ("Umpire", "/libumpire", Some("6umpire8strategy9QuickPool"), "use the plain `DEVICE` allocator for this run"),
     ("CUB", "", Some("22CachingDeviceAllocator"), "use `cudaMalloc` for this run"),
@@ -20,12 +25,24 @@ const POOLS: [(&str, &str, Option<&str>, &str); 6] = [
 ];
 
 pub fn warnings(test: &Test, attempt: &Attempt) -> Vec<Diagnostic> {
-    let loaded: String = attempt.processes.iter().filter_map(|process| text::read(&process.stem.with_extension("loaded")).ok()).collect();
+    let loaded: String = attempt
+        .processes
+        .iter()
+        .filter_map(|process| text::read(&process.stem.with_extension("loaded")).ok())
+        .collect();
     let program = test.dir.as_deref().unwrap_or(Path::new("")).join(&test.command[0]);
-    let defines = |symbol: &str| device_code::with_file(&program, |data| Ok(memmem::find(data, symbol.as_bytes()).is_some())).unwrap_or(false);
-    let seen = POOLS.into_iter().filter(|(_, library, symbol, _)| (!library.is_empty() && loaded.contains(library)) || symbol.is_some_and(defines));
+    let defines = |symbol: &str| {
+        device_code::with_file(&program, |data| Ok(memmem::find(data, symbol.as_bytes()).is_some())).unwrap_or(false)
+    };
+    let seen = POOLS.into_iter().filter(|(_, library, symbol, _)| {
+        (!library.is_empty() && loaded.contains(library)) || symbol.is_some_and(defines)
+    });
     let warn = |(name, _, _, cure): (&str, &str, Option<&str>, &str)| {
-        Diagnostic::warning(Code::MemoryPool, format!("a clean run is weak: {name}'s memory pool, if it is in use, hides overruns within the pool")).help(cure)
+        Diagnostic::warning(
+            Code::MemoryPool,
+            format!("a clean run is weak: {name}'s memory pool, if it is in use, hides overruns within the pool"),
+        )
+        .help(cure)
     };
     seen.map(warn).collect()
 }

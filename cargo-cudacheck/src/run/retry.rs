@@ -20,7 +20,12 @@ impl Runner<'_> {
     pub(super) fn check(&self, test: &Test, tool: Tool, slot: &Slot) -> Results {
         let absent = test.outcome.required_files.iter().chain(&test.dir).find(|path| !path.exists());
         let (status, reason) = match (&test.skip, &slot.failed_fixture, absent) {
-            (Some(reason), ..) => return Results { runs: vec![Run::new(&test.name, tool, Status::Skipped, Some(reason.clone()))], ..Results::default() },
+            (Some(reason), ..) => {
+                return Results {
+                    runs: vec![Run::new(&test.name, tool, Status::Skipped, Some(reason.clone()))],
+                    ..Results::default()
+                };
+            }
             _ if os::interrupted() => (Code::Interrupted, "the run was interrupted".to_owned()),
             (_, Some(fixture), _) => (Code::ExitedBeforeCuda, format!("its fixture `{fixture}` was not set up")),
             (_, _, Some(path)) => (Code::ExitedBeforeCuda, format!("it needs {}, which is not there", path.display())),
@@ -30,8 +35,16 @@ impl Runner<'_> {
                 Err(error) => (Code::LogIncomplete, format!("{error:#}")),
             },
         };
-        let diagnostic = if status == Code::Interrupted { Diagnostic::interrupted() } else { Diagnostic::error(status, format!("`{}` was not run: {reason}", test.name)) };
-        Results { diagnostics: vec![diagnostic], runs: vec![Run::new(&test.name, tool, Status::NotChecked, Some(reason))], ..Results::default() }
+        let diagnostic = if status == Code::Interrupted {
+            Diagnostic::interrupted()
+        } else {
+            Diagnostic::error(status, format!("`{}` was not run: {reason}", test.name))
+        };
+        Results {
+            diagnostics: vec![diagnostic],
+            runs: vec![Run::new(&test.name, tool, Status::NotChecked, Some(reason))],
+            ..Results::default()
+        }
     }
 
     /// The test with its whole command line, and with its GPU first among the visible ones.
@@ -53,7 +66,12 @@ impl Runner<'_> {
         // Input that a first attempt has read is gone.
         let can_repeat = self.options.streams == Streams::Captured || !os::stdin_has_data();
         mode.print_limit *= if can_repeat { 1 } else { 100 };
-        let may_change = |flag: &str| can_repeat && self.sanitizer.has(flag) && !flags::is_given(&self.options.sanitizer_args, flag) && !os::interrupted();
+        let may_change = |flag: &str| {
+            can_repeat
+                && self.sanitizer.has(flag)
+                && !flags::is_given(&self.options.sanitizer_args, flag)
+                && !os::interrupted()
+        };
         let mut is_alone = slot.peers == 1;
         loop {
             let attempt = {
@@ -62,10 +80,13 @@ impl Runner<'_> {
             };
             let mut results = self.judge(test, tool, &attempt);
             let has_passed = results.runs.iter().all(|run| run.status == Status::Clean);
-            let is_starved = !has_passed && (attempt.sessions().any(Session::ran_out_of_memory) || says_out_of_memory(&attempt));
+            let is_starved =
+                !has_passed && (attempt.sessions().any(Session::ran_out_of_memory) || says_out_of_memory(&attempt));
             let hidden = attempt.sessions().filter(|session| session.unseen() > 0).map(Session::counted).max();
             // Some records may be printed in one run and not in the next.
-            let enough = hidden.map(|counted| counted.saturating_mul(2)).filter(|limit| *limit > mode.print_limit && *limit <= 2 * MOST_RECORDS);
+            let enough = hidden
+                .map(|counted| counted.saturating_mul(2))
+                .filter(|limit| *limit > mode.print_limit && *limit <= 2 * MOST_RECORDS);
             let why = if is_starved && !is_alone {
                 is_alone = true;
                 "alone: it ran out of GPU memory"
@@ -77,7 +98,8 @@ impl Runner<'_> {
                 "with a higher print limit: records that do not count filled the log"
             } else {
                 let message = format!("`{}` ran out of GPU memory with padding, and was checked without it", test.name);
-                let warning = Diagnostic::warning(Code::PaddingOff, message).help("an overrun into a neighbouring allocation goes unseen in this test");
+                let warning = Diagnostic::warning(Code::PaddingOff, message)
+                    .help("an overrun into a neighbouring allocation goes unseen in this test");
                 results.note((tool == Tool::Memcheck && !mode.padding).then_some(warning));
                 return Ok(results);
             };
@@ -88,5 +110,6 @@ impl Runner<'_> {
 
 /// Without memory for its context, a process gets no further than a message of its own.
 fn says_out_of_memory(attempt: &Attempt) -> bool {
-    text::pattern!(r"cudaErrorMemoryAllocation|CUDA_ERROR_OUT_OF_MEMORY|CUDA (error: )?out of memory").is_match(&attempt.last_output())
+    text::pattern!(r"cudaErrorMemoryAllocation|CUDA_ERROR_OUT_OF_MEMORY|CUDA (error: )?out of memory")
+        .is_match(&attempt.last_output())
 }

@@ -10,13 +10,19 @@ const DEFAULT_TIMEOUT: f64 = 1500.0;
 /// The tests to run, and what kept others from being listed.
 pub fn select(all: &[Test], options: &Options) -> (Vec<Test>, Vec<Diagnostic>) {
     let (mut tests, mut problems) = (Vec::new(), Vec::new());
-    let is_picked = |index: usize| matches!(all[index].harness, Harness::Libtest | Harness::Custom) || all[index].is_picked_by(&options.filters);
+    let is_picked = |index: usize| {
+        matches!(all[index].harness, Harness::Libtest | Harness::Custom) || all[index].is_picked_by(&options.filters)
+    };
     for mut test in suite::with_fixtures(all, is_picked) {
         let is_fixture = !test.order.sets_up.is_empty() || !test.order.cleans_up.is_empty();
         match test.harness {
             Harness::Libtest => match libtest::cases(&test, &options.filters, &options.arguments) {
                 Ok(cases) => tests.extend(cases),
-                Err(error) => problems.push(error.downcast().unwrap_or_else(|error| Diagnostic::error(Code::ExitedBeforeCuda, format!("{error:#}")))),
+                Err(error) => problems.push(
+                    error
+                        .downcast()
+                        .unwrap_or_else(|error| Diagnostic::error(Code::ExitedBeforeCuda, format!("{error:#}"))),
+                ),
             },
             Harness::Custom => {
                 test.command.extend(options.filters.iter().chain(&options.arguments).cloned());
@@ -30,7 +36,10 @@ pub fn select(all: &[Test], options: &Options) -> (Vec<Test>, Vec<Diagnostic>) {
         }
     }
     for test in &mut tests {
-        test.timeout = options.default_timeout.or(test.timeout).or((options.streams == Streams::Captured).then_some(DEFAULT_TIMEOUT));
+        test.timeout = options
+            .default_timeout
+            .or(test.timeout)
+            .or((options.streams == Streams::Captured).then_some(DEFAULT_TIMEOUT));
         for rule in Vec::from_iter(options.rules.iter().filter(|rule| rule.matches(&test.name))) {
             test.skip = rule.skip.clone().or(test.skip.take());
             test.timeout = rule.timeout.or(test.timeout);

@@ -22,8 +22,11 @@ pub(super) const RANK: &str = "@CUDACHECK_RANK@";
 /// Set for all that runs under the sanitizer, so that a test wrapper in there starts no second one.
 pub const INSIDE: &str = "CUDACHECK_INSIDE";
 /// Where each launcher tells a process its rank and the number of ranks.
-pub(super) const RANK_VARIABLES: [(&str, &str); 3] =
-    [("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"), ("PMI_RANK", "PMI_SIZE"), ("SLURM_PROCID", "SLURM_STEP_NUM_TASKS")];
+pub(super) const RANK_VARIABLES: [(&str, &str); 3] = [
+    ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"),
+    ("PMI_RANK", "PMI_SIZE"),
+    ("SLURM_PROCID", "SLURM_STEP_NUM_TASKS"),
+];
 
 const HOOK: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/hook.so"));
 
@@ -110,12 +113,15 @@ pub fn program(stem: &Path, dir: &Path, tee: bool, words: &[String]) -> Result<i
 /// Claims a rank in `dir`, records how many there should be, and becomes the sanitizer.
 pub fn rank(dir: &Path, words: &[String]) -> Result<Infallible> {
     let number = |name: &str| env::var(name).ok()?.parse::<u32>().ok();
-    let (told, size) = RANK_VARIABLES.iter().find_map(|(rank, size)| Some((number(rank)?, number(size)))).unwrap_or((0, None));
+    let (told, size) =
+        RANK_VARIABLES.iter().find_map(|(rank, size)| Some((number(rank)?, number(size)))).unwrap_or((0, None));
     // Under a launcher that tells no rank, each process takes the first number that is free.
     let claim = |rank: u32| dir.join(format!("rank-{rank}.size"));
-    let is_taken = |rank: &u32| File::create_new(claim(*rank)).is_err_and(|error| error.kind() == io::ErrorKind::AlreadyExists);
+    let is_taken =
+        |rank: &u32| File::create_new(claim(*rank)).is_err_and(|error| error.kind() == io::ErrorKind::AlreadyExists);
     let rank = (told..u32::MAX).find(|rank| !is_taken(rank)).unwrap_or(told);
-    fs::write(claim(rank), size.unwrap_or(0).to_string()).with_context(|| format!("cannot write to {}; every node must share it", dir.display()))?;
+    fs::write(claim(rank), size.unwrap_or(0).to_string())
+        .with_context(|| format!("cannot write to {}; every node must share it", dir.display()))?;
     let words: Vec<String> = words.iter().map(|word| word.replace(RANK, &rank.to_string())).collect();
     let (name, arguments) = words.split_first().context("no sanitizer is named")?;
     Err(os::exec(Command::new(name).args(arguments))).with_context(|| format!("cannot start {name}"))

@@ -57,11 +57,14 @@ fn copies(files: &[PathBuf], wanted: &HashMap<String, BTreeSet<u64>>, gpu: Optio
     for file in &all {
         let depth = if files.contains(file) { Depth::Embedded } else { Depth::Functions };
         device_code::with_file(file, |data| {
-            let bundles = device_code::bundles(data, depth)?.context("it is not a program, library, object, fatbin or cubin")?;
+            let bundles =
+                device_code::bundles(data, depth)?.context("it is not a program, library, object, fatbin or cubin")?;
             // A device link moves code, so offsets in a separable object mean nothing.
             for bundle in bundles.iter().filter(|bundle| !bundle.relocatable) {
                 let cubins = || bundle.images.iter().filter(|image| image.kind == Kind::Cubin);
-                let loaded = gpu.map(|gpu| ArchSet { sass: cubins().map(|image| image.arch).collect(), ..ArchSet::default() }.sass_for(gpu));
+                let loaded = gpu.map(|gpu| {
+                    ArchSet { sass: cubins().map(|image| image.arch).collect(), ..ArchSet::default() }.sass_for(gpu)
+                });
                 for image in cubins().filter(|image| loaded.is_none_or(|loaded| loaded == Some(image.arch))) {
                     found.extend(copies_in(&Cubin::parse(&image.unpack()?)?, image.arch, wanted)?);
                 }
@@ -75,7 +78,10 @@ fn copies(files: &[PathBuf], wanted: &HashMap<String, BTreeSet<u64>>, gpu: Optio
 fn copies_in(cubin: &Cubin, arch: Arch, wanted: &HashMap<String, BTreeSet<u64>>) -> Result<Vec<Copy>> {
     let symbols = cubin.symbols()?;
     let (mut found, mut table) = (Vec::new(), None);
-    for symbol in symbols.iter().filter(|symbol| !symbol.name.starts_with('$') && wanted.keys().any(|bare| symbol.name.contains(bare))) {
+    for symbol in symbols
+        .iter()
+        .filter(|symbol| !symbol.name.starts_with('$') && wanted.keys().any(|bare| symbol.name.contains(bare)))
+    {
         let name = names::demangle(symbol.name);
         let signature = Signature::parse(&name);
         let Some(offsets) = wanted.get(signature.bare()) else { continue };
@@ -83,10 +89,29 @@ fn copies_in(cubin: &Cubin, arch: Arch, wanted: &HashMap<String, BTreeSet<u64>>)
             Some(table) => table,
             None => table.insert(cubin.line_table()?),
         };
-        let lines = offsets.iter().filter(|offset| **offset < symbol.size).map(|offset| (*offset, table.lookup(symbol.address + offset))).collect();
-        let inside = symbols.iter().filter(|other| other.name.starts_with('$') && other.address.wrapping_sub(symbol.address) < symbol.size);
-        let clones = inside.map(|clone| (clone.address - symbol.address, clone.size, names::demangle(clone.name.rsplit('$').next().unwrap_or_default())));
-        found.push(Copy { name, signature, arch, code: text::digest([cubin.code(symbol)?]), lines, clones: clones.collect() });
+        let lines = offsets
+            .iter()
+            .filter(|offset| **offset < symbol.size)
+            .map(|offset| (*offset, table.lookup(symbol.address + offset)))
+            .collect();
+        let inside = symbols
+            .iter()
+            .filter(|other| other.name.starts_with('$') && other.address.wrapping_sub(symbol.address) < symbol.size);
+        let clones = inside.map(|clone| {
+            (
+                clone.address - symbol.address,
+                clone.size,
+                names::demangle(clone.name.rsplit('$').next().unwrap_or_default()),
+            )
+        });
+        found.push(Copy {
+            name,
+            signature,
+            arch,
+            code: text::digest([cubin.code(symbol)?]),
+            lines,
+            clones: clones.collect(),
+        });
     }
     Ok(found)
 }
@@ -102,7 +127,11 @@ fn candidates<'a>(copies: &'a [Copy], name: &Signature) -> Vec<&'a Copy> {
 impl Symbolizer {
     pub fn load(logs: &mut [&mut Log], twins: &[PathBuf], original: Option<&Path>, gpu: Option<Arch>) -> Result<Self> {
         let mut wanted: HashMap<String, BTreeSet<u64>> = HashMap::new();
-        let records = logs.iter_mut().flat_map(|log| &mut log.sessions).flat_map(|session| &mut session.groups).map(|group| &mut group.record);
+        let records = logs
+            .iter_mut()
+            .flat_map(|log| &mut log.sessions)
+            .flat_map(|session| &mut session.groups)
+            .map(|group| &mut group.record);
         for frame in records.flat_map(stacks).flatten().filter(|frame| needs_line(frame)) {
             wanted.entry(owner(frame).bare().to_owned()).or_default().extend(frame.offset);
         }
@@ -113,14 +142,20 @@ impl Symbolizer {
     /// Fills in what frames it can, and says why not for the others. It tells whether it filled in any.
     pub fn resolve(&self, log: &mut Log, problems: &mut Vec<Diagnostic>) -> bool {
         let mut any = false;
-        for stack in log.sessions.iter_mut().flat_map(|session| &mut session.groups).flat_map(|group| stacks(&mut group.record)) {
+        for stack in
+            log.sessions.iter_mut().flat_map(|session| &mut session.groups).flat_map(|group| stacks(&mut group.record))
+        {
             let resolved = |frame: Frame| match needs_line(&frame).then(|| self.frames(&frame)) {
                 Some(Ok(frames)) => {
                     any = true;
                     frames
                 }
                 Some(Err((why, help))) => {
-                    let message = format!("no line for `{}+{:#x}`: {why}", names::demangle(&frame.function), frame.offset.unwrap_or(0));
+                    let message = format!(
+                        "no line for `{}+{:#x}`: {why}",
+                        names::demangle(&frame.function),
+                        frame.offset.unwrap_or(0)
+                    );
                     problems.push(Diagnostic::warning(Code::LineNotResolved, message).help(help));
                     vec![frame]
                 }
@@ -129,7 +164,10 @@ impl Symbolizer {
             let frames: Vec<Frame> = std::mem::take(stack).into_iter().flat_map(resolved).collect();
             // The line of a caller must not pass for that of the fault.
             let is_placed = frames.first().is_some_and(|frame| frame.file.is_some());
-            *stack = frames.into_iter().map(|frame| if is_placed { frame } else { Frame { file: None, line: None, ..frame } }).collect();
+            *stack = frames
+                .into_iter()
+                .map(|frame| if is_placed { frame } else { Frame { file: None, line: None, ..frame } })
+                .collect();
         }
         any
     }
@@ -140,11 +178,15 @@ impl Symbolizer {
         let mut twins = candidates(&self.twins, &name);
         if twins.is_empty() {
             let gpu = self.gpu.map(|gpu| format!(" that {gpu} would load")).unwrap_or_default();
-            return Err((format!("the binary has no machine code{gpu} for this function"), "name the file that holds it; code that the driver compiled from PTX cannot be looked up"));
+            return Err((
+                format!("the binary has no machine code{gpu} for this function"),
+                "name the file that holds it; code that the driver compiled from PTX cannot be looked up",
+            ));
         }
         if let Some(originals) = &self.originals {
             let originals = candidates(originals, &name);
-            let has_twin = |original: &&Copy| twins.iter().any(|twin| (twin.arch, &twin.code) == (original.arch, &original.code));
+            let has_twin =
+                |original: &&Copy| twins.iter().any(|twin| (twin.arch, &twin.code) == (original.arch, &original.code));
             if originals.is_empty() || !originals.iter().all(has_twin) {
                 return Err(("its machine code is not the same in the original".to_owned(), SAME_BUILD));
             }
@@ -153,15 +195,28 @@ impl Symbolizer {
         let first = twins[0];
         let archs: BTreeSet<Arch> = twins.iter().map(|twin| twin.arch).collect();
         if archs.len() > 1 && self.gpu.is_none() && twins.iter().any(|twin| twin.code != first.code) {
-            return Err((format!("the binary has code for {}, and the log does not say which ran", text::listed(archs, 12)), "name the GPU with `--arch`"));
+            return Err((
+                format!("the binary has code for {}, and the log does not say which ran", text::listed(archs, 12)),
+                "name the GPU with `--arch`",
+            ));
         }
-        let place = |twin: &Copy| twin.lines.get(&offset).map(|chain| chain.iter().map(|at| (at.file.clone(), at.line)).collect::<Vec<_>>());
+        let place = |twin: &Copy| {
+            twin.lines.get(&offset).map(|chain| chain.iter().map(|at| (at.file.clone(), at.line)).collect::<Vec<_>>())
+        };
         if twins.iter().any(|twin| place(twin) != place(first)) {
             let names: BTreeSet<String> = twins.iter().map(|twin| format!("`{}`", twin.name)).collect();
-            let why = format!("{} of this name give different lines: {}", text::counted(twins.len(), "function"), text::listed(names, 4));
-            return Err((why, "run the sanitizer with `--demangle full`, or name the one object or library that holds it with `--binary`"));
+            let why = format!(
+                "{} of this name give different lines: {}",
+                text::counted(twins.len(), "function"),
+                text::listed(names, 4)
+            );
+            return Err((
+                why,
+                "run the sanitizer with `--demangle full`, or name the one object or library that holds it with `--binary`",
+            ));
         }
-        let chain = first.lines.get(&offset).ok_or(("the offset lies beyond the function's end".to_owned(), SAME_BUILD))?;
+        let chain =
+            first.lines.get(&offset).ok_or(("the offset lies beyond the function's end".to_owned(), SAME_BUILD))?;
         if chain.is_empty() {
             return Err(("the binary has no line info for it".to_owned(), SAME_BUILD));
         }

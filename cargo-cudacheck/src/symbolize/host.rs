@@ -15,7 +15,8 @@ pub fn expand_inlined(log: &mut Log) {
         let expand = |frame: Frame| {
             let wanted = frame.file.as_deref().is_some_and(|file| is_system_file(file) || !file.starts_with('/'));
             let module = frame.module.as_ref().filter(|module| wanted && !module.contains("-packages/"));
-            let loader = module.and_then(|module| modules.entry(module.clone()).or_insert_with(|| Loader::new(module).ok()).as_ref());
+            let loader = module
+                .and_then(|module| modules.entry(module.clone()).or_insert_with(|| Loader::new(module).ok()).as_ref());
             loader.and_then(|loader| chain(loader, &frame)).unwrap_or_else(|| vec![frame])
         };
         group.record.host = std::mem::take(&mut group.record.host).into_iter().flat_map(expand).collect();
@@ -28,7 +29,8 @@ fn chain(loader: &Loader, frame: &Frame) -> Option<Vec<Frame>> {
         while let Some(found) = frames.next().ok()? {
             let function = found.function.and_then(|name| Some(name.raw_name().ok()?.into_owned()));
             let (file, line) = found.location.map_or((None, None), |place| (place.file.map(str::to_owned), place.line));
-            let function = function.map_or_else(|| frame.function.clone(), |name| crate::device_code::names::demangle(&name));
+            let function =
+                function.map_or_else(|| frame.function.clone(), |name| crate::device_code::names::demangle(&name));
             chain.push(Frame { function, file, line, ..frame.clone() });
         }
         // The address was read as the sanitizer read it only if the innermost lines agree.

@@ -26,7 +26,12 @@ pub struct Search {
 fn matches(root: &Path, pattern: &str) -> Vec<PathBuf> {
     let pattern = format!("{}/{pattern}", glob::Pattern::escape(text::lossy(root).trim_end_matches('/')));
     let mut found: Vec<PathBuf> = glob::glob(&pattern).into_iter().flatten().flatten().collect();
-    let numbers = |path: &PathBuf| text::pattern!(r"\d+").find_iter(&text::lossy(path)).filter_map(|number| number.as_str().parse().ok()).collect::<Vec<u64>>();
+    let numbers = |path: &PathBuf| {
+        text::pattern!(r"\d+")
+            .find_iter(&text::lossy(path))
+            .filter_map(|number| number.as_str().parse().ok())
+            .collect::<Vec<u64>>()
+    };
     found.sort_by_key(|path| std::cmp::Reverse(numbers(path)));
     found
 }
@@ -41,15 +46,26 @@ impl Search {
         if let Some(home) = &self.cuda_home {
             return toolkits(vec![home.clone()], "in the toolkit named by --cuda-home");
         }
-        let variable = |name: &str| Vec::from_iter(env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from));
-        let above = |paths: &[PathBuf], levels: usize| paths.iter().filter_map(|path| Some(path.ancestors().nth(levels)?.to_owned())).collect::<Vec<_>>();
-        let path: Vec<PathBuf> = env::split_paths(&env::var_os("PATH").unwrap_or_default()).filter(|dir| dir.is_absolute()).collect();
-        let below = |roots: Vec<PathBuf>, pattern: &str| roots.iter().flat_map(|root| matches(root, pattern)).collect::<Vec<_>>();
-        let pythons = [variable("VIRTUAL_ENV"), variable("CONDA_PREFIX"), above(&path, 1), below(variable("HOME"), ".local")].concat();
-        let standard = [vec!["/usr/local/cuda".into()], matches("/usr/local".as_ref(), "cuda-*"), vec!["/opt/cuda".into()]].concat();
+        let variable =
+            |name: &str| Vec::from_iter(env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from));
+        let above = |paths: &[PathBuf], levels: usize| {
+            paths.iter().filter_map(|path| Some(path.ancestors().nth(levels)?.to_owned())).collect::<Vec<_>>()
+        };
+        let path: Vec<PathBuf> =
+            env::split_paths(&env::var_os("PATH").unwrap_or_default()).filter(|dir| dir.is_absolute()).collect();
+        let below = |roots: Vec<PathBuf>, pattern: &str| {
+            roots.iter().flat_map(|root| matches(root, pattern)).collect::<Vec<_>>()
+        };
+        let pythons =
+            [variable("VIRTUAL_ENV"), variable("CONDA_PREFIX"), above(&path, 1), below(variable("HOME"), ".local")]
+                .concat();
+        let standard =
+            [vec!["/usr/local/cuda".into()], matches("/usr/local".as_ref(), "cuda-*"), vec!["/opt/cuda".into()]]
+                .concat();
         let sdks = [variable("NVHPC_ROOT"), matches("/opt/nvidia/hpc_sdk".as_ref(), "*/*")].concat();
 
-        let mut places = toolkits(Vec::from_iter(self.compiler_root.clone()), "in the toolkit of the project's compiler");
+        let mut places =
+            toolkits(Vec::from_iter(self.compiler_root.clone()), "in the toolkit of the project's compiler");
         for name in ["CUDACXX", "NVCC"] {
             places.extend(toolkits(above(&variable(name), 2), &format!("in the toolkit of ${name}")));
         }
@@ -68,7 +84,9 @@ impl Search {
     fn find(&self, program: &str, identity: impl Fn(&Path) -> PathBuf) -> Vec<Candidate> {
         let mut seen = BTreeSet::new();
         let candidates = self.places().into_iter().map(|(dir, why)| Candidate { path: dir.join(program), why });
-        candidates.filter(|candidate| os::is_executable(&candidate.path) && seen.insert(identity(&candidate.path))).collect()
+        candidates
+            .filter(|candidate| os::is_executable(&candidate.path) && seen.insert(identity(&candidate.path)))
+            .collect()
     }
 
     pub fn compilers(&self) -> Vec<Candidate> {

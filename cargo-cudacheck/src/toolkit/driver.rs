@@ -73,9 +73,11 @@ impl Driver {
         // A batch queue may keep the launcher waiting.
         let limit = launcher.is_empty().then_some(Duration::from_secs(60));
         let output = process::output(Command::new(&words[0]).args(&words[1..]), limit)?;
-        let answers = output.stdout.lines().filter_map(|line| serde_json::from_str::<Self>(&line[line.find('{')?..]).ok());
+        let answers =
+            output.stdout.lines().filter_map(|line| serde_json::from_str::<Self>(&line[line.find('{')?..]).ok());
         let merged = answers.reduce(|mut all, other| {
-            let new: Vec<Gpu> = other.gpus.into_iter().filter(|gpu| all.gpus.iter().all(|known| known.uuid != gpu.uuid)).collect();
+            let new: Vec<Gpu> =
+                other.gpus.into_iter().filter(|gpu| all.gpus.iter().all(|known| known.uuid != gpu.uuid)).collect();
             all.gpus.extend(new);
             all
         });
@@ -100,7 +102,8 @@ impl Driver {
             call!(cuda, "cuDriverGetVersion", &mut version => *mut c_int)?;
             self.cuda = Some((version as u32 / 1000, version as u32 % 1000 / 10));
             let banner = text::read("/proc/driver/nvidia/version".as_ref()).unwrap_or_default();
-            self.release = text::pattern!(r"\b\d{3}\.\d+(\.\d+)?").find(&banner).map(|release| release.as_str().to_owned());
+            self.release =
+                text::pattern!(r"\b\d{3}\.\d+(\.\d+)?").find(&banner).map(|release| release.as_str().to_owned());
         }
         started?;
         call!(cuda, "cuDeviceGetCount", &mut count => *mut c_int)?;
@@ -123,7 +126,10 @@ impl Driver {
         let problem = self.problem.as_deref().unwrap_or("the driver lists none");
         match self.cuda {
             _ if !self.gpus.is_empty() => None,
-            None => Some(Diagnostic::error(Code::NoDriver, format!("there is no usable NVIDIA driver: {problem}")).help(cures::INSTALL_DRIVER)),
+            None => Some(
+                Diagnostic::error(Code::NoDriver, format!("there is no usable NVIDIA driver: {problem}"))
+                    .help(cures::INSTALL_DRIVER),
+            ),
             Some(_) => {
                 let help = "check `nvidia-smi` and CUDA_VISIBLE_DEVICES; on a cluster, ask for a GPU with `--launcher \"srun --gpus=1\"`";
                 Some(Diagnostic::error(Code::NoGpu, format!("there is no GPU: {problem}")).help(help))
@@ -151,7 +157,9 @@ pub fn launch_proof() -> Result<()> {
     let mut parameters = [&raw mut memory];
     call!(cuda, "cuLaunchKernel", kernel => Handle, 1 => c_uint, 1 => c_uint, 1 => c_uint, 1 => c_uint, 1 => c_uint, 1 => c_uint, 0 => c_uint, null_mut() => Handle, parameters.as_mut_ptr() => *mut *mut u64, null_mut() => Handle)?;
     // The sanitizer may answer the bug by failing these two.
-    if let Err(failure @ Failure(_, ..700)) = call!(cuda, "cuCtxSynchronize").and(call!(cuda, "cuMemFree_v2", memory => u64)) {
+    if let Err(failure @ Failure(_, ..700)) =
+        call!(cuda, "cuCtxSynchronize").and(call!(cuda, "cuMemFree_v2", memory => u64))
+    {
         bail!(failure);
     }
     std::mem::forget(cuda);

@@ -14,9 +14,19 @@ use crate::process::{self, End};
 use crate::{os, text, work_dir};
 
 /// What every version needs beside its binary.
-const REQUIRED: [&str; 4] = ["libsanitizer-collection.so", "libTreeLauncherTargetInjection.so", "TreeLauncherSubreaper", "TreeLauncherTargetLdPreloadHelper"];
+const REQUIRED: [&str; 4] = [
+    "libsanitizer-collection.so",
+    "libTreeLauncherTargetInjection.so",
+    "TreeLauncherSubreaper",
+    "TreeLauncherTargetLdPreloadHelper",
+];
 /// What some versions have as well.
-const OPTIONAL: [&str; 4] = ["libsanitizer-public.so", "libInterceptorInjectionTarget.so", "libTreeLauncherPlaceholder.so", "libTreeLauncherTargetUpdatePreloadInjection.so"];
+const OPTIONAL: [&str; 4] = [
+    "libsanitizer-public.so",
+    "libInterceptorInjectionTarget.so",
+    "libTreeLauncherPlaceholder.so",
+    "libTreeLauncherTargetUpdatePreloadInjection.so",
+];
 /// Where packagers put them, seen from the binary's folder.
 const ELSEWHERE: [&str; 10] = [
     ".",
@@ -45,7 +55,8 @@ pub struct Sanitizer {
 
 fn is_script(path: &Path) -> bool {
     let mut start = [0; 2];
-    fs::File::open(path).and_then(|mut file| std::io::Read::read_exact(&mut file, &mut start)).is_ok() && &start == b"#!"
+    fs::File::open(path).and_then(|mut file| std::io::Read::read_exact(&mut file, &mut start)).is_ok()
+        && &start == b"#!"
 }
 
 /// The binary that NVIDIA's script in `bin` starts, or else the file itself.
@@ -64,7 +75,12 @@ impl Sanitizer {
             bail!(Diagnostic::error(Code::SanitizerNotFound, message).help(cures::INSTALL_SANITIZER));
         }
         let binary = behind_wrapper(&found.path);
-        let locate = |name: &str| ELSEWHERE.iter().map(|dir| text::normalize(&binary.with_file_name(dir).join(name))).find(|path| path.is_file());
+        let locate = |name: &str| {
+            ELSEWHERE
+                .iter()
+                .map(|dir| text::normalize(&binary.with_file_name(dir).join(name)))
+                .find(|path| path.is_file())
+        };
         // What a script of the user's starts cannot be seen. The proof judges it.
         let wanted: &[&str] = if is_script(&binary) { &[] } else { &REQUIRED };
         let missing: Vec<&str> = wanted.iter().copied().filter(|name| locate(name).is_none()).collect();
@@ -72,23 +88,35 @@ impl Sanitizer {
             let message = format!("{} cannot work without {}", binary.display(), missing.join(", "));
             bail!(Diagnostic::error(Code::SanitizerIncomplete, message).help(cures::INSTALL_SANITIZER));
         }
-        let pieces: Vec<PathBuf> = wanted.iter().chain(OPTIONAL.iter().take(wanted.len())).filter_map(|name| locate(name)).collect();
+        let pieces: Vec<PathBuf> =
+            wanted.iter().chain(OPTIONAL.iter().take(wanted.len())).filter_map(|name| locate(name)).collect();
         let identity = text::digest(pieces.iter().chain([&binary]).map(|file| work_dir::stamp(file)));
         let repaired = pieces.iter().any(|piece| piece.parent() != binary.parent());
-        let program = if repaired { stage(&binary, &pieces, &work.join(format!("sanitizer-{identity}")))? } else { binary };
+        let program =
+            if repaired { stage(&binary, &pieces, &work.join(format!("sanitizer-{identity}")))? } else { binary };
 
-        let unusable = |problem: String| Diagnostic::error(Code::SanitizerIncomplete, format!("{} {problem}", found.path.display())).help(cures::INSTALL_SANITIZER);
+        let unusable = |problem: String| {
+            Diagnostic::error(Code::SanitizerIncomplete, format!("{} {problem}", found.path.display()))
+                .help(cures::INSTALL_SANITIZER)
+        };
         let help = process::output(Command::new(&program).arg("--help"), Some(Duration::from_secs(10)));
         let help = help.map_err(|error| unusable(format!("does not start: {error:#}")))?;
-        let flags: BTreeSet<String> = text::pattern!(r"--[a-z][a-z0-9-]+").find_iter(&help.stdout).map(|flag| flag.as_str().to_owned()).collect();
+        let flags: BTreeSet<String> =
+            text::pattern!(r"--[a-z][a-z0-9-]+").find_iter(&help.stdout).map(|flag| flag.as_str().to_owned()).collect();
         match help.end {
             End::Interrupted => bail!(Diagnostic::interrupted()),
             End::TimedOut => bail!(unusable("hangs when asked for `--help`".to_owned())),
-            End::Exited(status) if !status.success() => bail!(unusable(format!("fails when asked for `--help` ({status})")).output(help.stderr)),
-            End::Exited(_) if !flags.contains("--log-file") => bail!(unusable("does not answer `--help` as compute-sanitizer does".to_owned()).output(help.stdout)),
+            End::Exited(status) if !status.success() => {
+                bail!(unusable(format!("fails when asked for `--help` ({status})")).output(help.stderr))
+            }
+            End::Exited(_) if !flags.contains("--log-file") => {
+                bail!(unusable("does not answer `--help` as compute-sanitizer does".to_owned()).output(help.stdout))
+            }
             End::Exited(_) => {}
         }
-        let version = text::pattern!(r"Version (\d[\d.]*)").captures(&help.stdout).map_or("of unknown version".to_owned(), |found| found[1].to_owned());
+        let version = text::pattern!(r"Version (\d[\d.]*)")
+            .captures(&help.stdout)
+            .map_or("of unknown version".to_owned(), |found| found[1].to_owned());
         Ok(Self { program, found: found.clone(), version, repaired, identity, flags })
     }
 

@@ -12,9 +12,18 @@ pub fn thrust(bench: &Bench) -> Result<()> {
     let list = "cmake_minimum_required(VERSION 3.19)\nset(CMAKE_CUDA_ARCHITECTURES 75 80 86 89 90 100 120)\nproject(sort CUDA)\nadd_executable(sort sort.cu)\n";
     write(bench.dir.join("CMakeLists.txt"), list)?;
     write(bench.dir.join("sort.cu"), SORT)?;
-    let theirs = bench.time(3, "rm -rf second", "cmake -B second -G Ninja -DCMAKE_CUDA_FLAGS=-lineinfo && cmake --build second")?;
+    let theirs = bench.time(
+        3,
+        "rm -rf second",
+        "cmake -B second -G Ninja -DCMAKE_CUDA_FLAGS=-lineinfo && cmake --build second",
+    )?;
     let ours = bench.time(3, "rm -rf build", "cargo-cudacheck build --arch sm_90")?;
-    row("`build --arch sm_90`, a Thrust sort set to seven architectures", ours, "a second build directory with `-lineinfo`", theirs);
+    row(
+        "`build --arch sm_90`, a Thrust sort set to seven architectures",
+        ours,
+        "a second build directory with `-lineinfo`",
+        theirs,
+    );
     Ok(())
 }
 
@@ -24,7 +33,12 @@ pub fn cargo(bench: &Bench) -> Result<()> {
     let theirs = bench.time(1, "", "NVCC_APPEND_FLAGS=-lineinfo cargo build --target-dir fresh")?;
     let ours = bench.time(1, "cargo build", "cargo-cudacheck build --arch sm_90")?;
     let count = bench.sh("grep -c '^name' Cargo.lock")?;
-    row(&format!("`build`, a built Cargo project of {} packages", count.trim()), ours, "a fresh target directory", theirs);
+    row(
+        &format!("`build`, a built Cargo project of {} packages", count.trim()),
+        ours,
+        "a fresh target directory",
+        theirs,
+    );
     Ok(())
 }
 
@@ -47,12 +61,20 @@ pub fn no_op(bench: &Bench) -> Result<()> {
         }
         write(bench.dir.join(format!("{count}/CMakeLists.txt")), list)?;
         let inside = |line: &str| format!("cd {count} && {line}");
-        let (check, build) = (inside("cargo-cudacheck check -B out --arch sm_90; test $? = 1"), inside("cargo-cudacheck build -B out --arch sm_90"));
+        let (check, build) = (
+            inside("cargo-cudacheck check -B out --arch sm_90; test $? = 1"),
+            inside("cargo-cudacheck build -B out --arch sm_90"),
+        );
         bench.sh(&inside("cmake -B out -G Ninja && ninja -C out"))?;
         bench.sh(&build)?;
         let theirs = bench.time(5, "", &inside("cmake out && ninja -C out"))?;
         bench.sh(&build)?;
-        row(&format!("`check` again, {count} targets"), bench.time(5, "", &check)?, "CMake's reconfigure plus Ninja's no-op", theirs);
+        row(
+            &format!("`check` again, {count} targets"),
+            bench.time(5, "", &check)?,
+            "CMake's reconfigure plus Ninja's no-op",
+            theirs,
+        );
         row(&format!("`build` again, {count} targets"), bench.time(5, "", &build)?, "the same", theirs);
     }
     Ok(())

@@ -12,7 +12,8 @@ const JOBS: [usize; 3] = [4, 8, 16];
 /// A crate with 200 tests that each launch a sound kernel.
 pub fn write_rust_tests(dir: &Path) -> Result<()> {
     shell::copy_project("examples/cc-dependency", dir)?;
-    let test = |index: usize| format!("#[test]\nfn t{index}() {{ assert_eq!(blur::blur(&[{index}.0], 0), [{index}.0]); }}\n");
+    let test =
+        |index: usize| format!("#[test]\nfn t{index}() {{ assert_eq!(blur::blur(&[{index}.0], 0), [{index}.0]); }}\n");
     write(dir.join("tests/signals.rs"), (0..200).map(test).collect::<String>())
 }
 
@@ -39,8 +40,15 @@ pub fn rust_tests(bench: &Bench, pack: &Path) -> Result<()> {
     let archive = pack.join("archives/rust-tests.tar.zst");
     let ours = format!("cargo-cudacheck test --archive '{}' --work-dir work", archive.display());
     let ours = bench.time(3, "", &ours)?;
-    let each = |jobs: usize| format!("seq 0 199 | xargs -P{jobs} -I% compute-sanitizer $(find work -name 'signals-*' -type f) --exact t%");
+    let each = |jobs: usize| {
+        format!("seq 0 199 | xargs -P{jobs} -I% compute-sanitizer $(find work -name 'signals-*' -type f) --exact t%")
+    };
     let (jobs, fastest) = best(bench, each)?;
-    row("`test`, 200 short Rust GPU tests", ours, &format!("one sanitizer for each, at its best, {jobs} at a time"), fastest);
+    row(
+        "`test`, 200 short Rust GPU tests",
+        ours,
+        &format!("one sanitizer for each, at its best, {jobs} at a time"),
+        fastest,
+    );
     Ok(())
 }

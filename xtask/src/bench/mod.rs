@@ -24,7 +24,11 @@ pub struct Bench {
 impl Bench {
     fn command(&self, line: &str) -> Result<Command> {
         let mut command = Command::new("bash");
-        command.args(["-c", &format!("PATH=\"$0:$PATH\"; {line}")]).arg(self.program.with_file_name("")).current_dir(&self.dir).env_remove("CARGO_TARGET_DIR");
+        command
+            .args(["-c", &format!("PATH=\"$0:$PATH\"; {line}")])
+            .arg(self.program.with_file_name(""))
+            .current_dir(&self.dir)
+            .env_remove("CARGO_TARGET_DIR");
         if self.uses_installed_tools {
             tools::with_toolkit(&mut command)?;
         }
@@ -41,14 +45,18 @@ impl Bench {
             let start = Instant::now();
             self.sh(line).map(|_| start.elapsed().as_secs_f64())
         };
-        let mut seconds = (0..times).map(|_| self.sh(before).and_then(|_| Ok(once(line)? - once("")?))).collect::<Result<Vec<f64>>>()?;
+        let mut seconds = (0..times)
+            .map(|_| self.sh(before).and_then(|_| Ok(once(line)? - once("")?)))
+            .collect::<Result<Vec<f64>>>()?;
         seconds.sort_by(f64::total_cmp);
         Ok(seconds[times / 2])
     }
 
     /// The smallest of some caps on private memory, in MiB, under which `line` still succeeds.
     fn memory_cap(&self, line: &str) -> String {
-        let fitting = [16, 32, 64, 96, 128, 192, 256, 512, 1024].into_iter().find(|cap| self.sh(&format!("ulimit -d {}; {line}", cap * 1024)).is_ok());
+        let fitting = [16, 32, 64, 96, 128, 192, 256, 512, 1024]
+            .into_iter()
+            .find(|cap| self.sh(&format!("ulimit -d {}; {line}", cap * 1024)).is_ok());
         fitting.map_or("over 1 GiB of heap".to_owned(), |cap| format!("under {cap} MiB of heap"))
     }
 }
@@ -63,13 +71,24 @@ fn heading() {
 
 pub fn without_gpu(wanted: &[String]) -> Result<()> {
     type Row = fn(&Bench) -> Result<()>;
-    let rows: [(&str, Row); 5] =
-        [("inspect", reading::inspect), ("thrust", building::thrust), ("cargo", building::cargo), ("no-op", building::no_op), ("explain", reading::explain)];
-    ensure!(wanted.iter().all(|name| rows.iter().any(|(known, _)| known == name)), "the rows are {}", rows.map(|(name, _)| name).join(", "));
+    let rows: [(&str, Row); 5] = [
+        ("inspect", reading::inspect),
+        ("thrust", building::thrust),
+        ("cargo", building::cargo),
+        ("no-op", building::no_op),
+        ("explain", reading::explain),
+    ];
+    ensure!(
+        wanted.iter().all(|name| rows.iter().any(|(known, _)| known == name)),
+        "the rows are {}",
+        rows.map(|(name, _)| name).join(", ")
+    );
     tools::install_toolkit()?;
     let program = shell::build_program("release")?;
     heading();
-    for (_, measure) in rows.into_iter().filter(|(name, _)| wanted.is_empty() || wanted.iter().any(|wanted| wanted == name)) {
+    for (_, measure) in
+        rows.into_iter().filter(|(name, _)| wanted.is_empty() || wanted.iter().any(|wanted| wanted == name))
+    {
         let scratch = tempfile::tempdir()?;
         measure(&Bench { dir: scratch.path().to_owned(), program: program.clone(), uses_installed_tools: true })?;
     }
@@ -78,7 +97,8 @@ pub fn without_gpu(wanted: &[String]) -> Result<()> {
 
 pub fn with_gpu(pack: &Path) -> Result<()> {
     let scratch = tempfile::tempdir()?;
-    let bench = Bench { dir: scratch.path().to_owned(), program: pack.join("cargo-cudacheck"), uses_installed_tools: false };
+    let bench =
+        Bench { dir: scratch.path().to_owned(), program: pack.join("cargo-cudacheck"), uses_installed_tools: false };
     heading();
     gpu::ctest(&bench, pack)?;
     gpu::rust_tests(&bench, pack)
