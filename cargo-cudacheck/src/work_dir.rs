@@ -65,7 +65,7 @@ fn is_work_dir(dir: &Path) -> bool {
 /// The files of a project below `root`, in a fixed order, without build trees and version control.
 pub fn project_files(root: &Path) -> impl Iterator<Item = PathBuf> + use<> {
     let wanted = |entry: &walkdir::DirEntry| {
-        let marks = [LOCK, "CMakeCache.txt", "CACHEDIR.TAG", "pyvenv.cfg"];
+        let marks = [LOCK, "CMakeCache.txt", "CACHEDIR.TAG", ".rustc_info.json", "pyvenv.cfg"];
         let foreign = || entry.file_name() == ".git" || marks.iter().any(|mark| entry.path().join(mark).exists());
         entry.depth() == 0 || !entry.file_type().is_dir() || !foreign()
     };

@@ -20,6 +20,9 @@ int cuModuleGetFunction() { return 0; }
 int cuMemAlloc_v2() { return 0; }
 int cuCtxSynchronize() { return 0; }
 int cuMemFree_v2() { return 0; }
+// NVRTC asks for these when it finds a driver.
+int cuGetExportTable() { return 801; }
+int cuGetProcAddress_v2() { return 801; }
 
 int cuLaunchKernel() {
     FILE *events = getenv("STAND_IN_EVENTS") ? fopen(getenv("STAND_IN_EVENTS"), "a") : NULL;

@@ -23,7 +23,7 @@ fn assert_undisturbed(sandbox: &Sandbox, profile: &str, work: impl FnOnce()) {
     };
     let before = sandbox.snapshot("target");
     work();
-    assert!(!sandbox.ok(&format!("cargo build {profile}")).stderr.contains("Compiling"));
+    assert!(!sandbox.ok(&format!("cargo build {profile}")).stderr.contains("   Compiling"));
     let after = sandbox.snapshot("target");
     for (path, (content, _)) in before.iter().filter(|(path, _)| is_output(path.strip_prefix(&sandbox.dir).unwrap())) {
         assert_eq!(Some(content), after.get(path).map(|(content, _)| content), "{}", path.display());
@@ -54,7 +54,7 @@ fn abs_nvcc_cubin() {
 #[test]
 fn cc_static() {
     let sandbox = project(sandbox(), "cc-static");
-    assert_answers(&sandbox, ["cc-static full sm_75", "cc-static missing sm_75"]);
+    assert_answers(&sandbox, ["cc-static full sm_75", "cc-static missing sm_75 compute_75"]);
     let checked = sandbox.json("check --release").says(r#".flag(\"-lineinfo\")"#);
     assert_eq!(
         (&checked.diagnostic("missing-line-info")["file"], &checked.diagnostic("missing-line-info")["line"]),
@@ -135,6 +135,7 @@ fn a_dependency_is_blamed_and_a_cold_target_directory_stays_the_users() {
     sandbox.ok(built.target("app")["artifact"].as_str().unwrap()).says("lines=true");
     let theirs = sandbox.ok("cargo run").says(&format!("lines=false home={}\n", tool("python/cuda").display()));
     assert!(!theirs.stderr.contains("Compiling"));
+    sandbox.ok("test -e target/CACHEDIR.TAG");
     sandbox.json("build -p absent").exits(2);
     sandbox.write("middle/src/lib.rs", "not Rust").json("build").exits(4).says("middle/src/lib.rs");
 }

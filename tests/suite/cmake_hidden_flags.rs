@@ -103,18 +103,19 @@ fn clang_as_the_cuda_compiler() {
     sandbox.set("CUDAFLAGS", format!("--cuda-path={}", sandbox.path("../cuda").display()));
     sandbox.cmake("CXX CUDA", APP);
     let options = format!(
-        "-D CMAKE_CUDA_COMPILER={0}/bin/clang++ -D CUDAToolkit_ROOT={1} -D CMAKE_CUDA_ARCHITECTURES=80",
+        "-D CMAKE_CXX_COMPILER={0}/bin/clang++ -D CMAKE_CUDA_COMPILER={0}/bin/clang++ -D CUDAToolkit_ROOT={1} -D CMAKE_CUDA_ARCHITECTURES=80",
         conda.display(),
         sandbox.path("../cuda").display()
     );
-    let (plain, _) = assert_answer(&sandbox, &options, &["app missing sm_80"], &["error missing-line-info app"]);
-    assert_eq!(plain.says("-gline-tables-only").targets(), ["app missing sm_80"]);
+    let (plain, _) =
+        assert_answer(&sandbox, &options, &["app missing sm_80 compute_80"], &["error missing-line-info app"]);
+    assert_eq!(plain.says("-gline-tables-only").targets(), ["app missing sm_80 compute_80"]);
     sandbox.copy("cmake-module/CudaSanitize.cmake", "CudaSanitize.cmake").edit(
         "CMakeLists.txt",
         "enable_testing()",
         "include(CudaSanitize.cmake)",
     );
-    assert_eq!(sandbox.json(&format!("check --build {options}")).exits(0).targets(), ["app full sm_80"]);
+    assert_eq!(sandbox.json(&format!("check --build {options}")).exits(0).targets(), ["app full sm_80 compute_80"]);
 }
 
 #[test]
@@ -154,6 +155,19 @@ fn custom_target_that_makes_ptx() {
         .0
         .exits(3);
     }
+}
+
+#[test]
+fn script_that_turns_a_kernel_into_a_header() {
+    let sandbox = sandbox();
+    sandbox
+        .write("embed", "#!/bin/sh\nnvcc -fatbin \"$1\" -o a.fatbin && bin2c --const a.fatbin > a.h\n")
+        .write("host.cpp", "#include \"a.h\"\nconst void* image = imageBytes;");
+    let generate = "add_custom_command(OUTPUT a.h MAIN_DEPENDENCY a.cu COMMAND ${CMAKE_SOURCE_DIR}/embed ${CMAKE_SOURCE_DIR}/a.cu)";
+    sandbox.cmake("CXX", &format!("set(CMAKE_INCLUDE_CURRENT_DIR ON)\n{generate}\nadd_library(host host.cpp a.h)"));
+    sandbox.json("check").exits(3).names("line-info-unknown");
+    assert_eq!(sandbox.json("check --build").exits(1).targets(), ["host missing sm_75 compute_75"]);
+    assert_eq!(sandbox.json("build --arch sm_90").exits(0).targets(), ["host full sm_90"]);
 }
 
 #[test]

@@ -104,7 +104,9 @@ fn compare_with_nvdisasm(sandbox: &Sandbox, file: &str) -> usize {
                     .into_iter()
                     .map(|at| (at.file, at.line))
                     .collect();
-                assert_eq!(ours, chain, "{} {line}", section.split(' ').next().unwrap());
+                // nvdisasm prints nothing new when only the calls change, so those are compared where it does print.
+                let depth = if is_open { usize::MAX } else { 1 };
+                assert!(ours.iter().take(depth).eq(chain.iter().take(depth)), "{line}: {ours:?}, not {chain:?}");
                 (count, is_open) = (count + 1, false);
             }
         }

@@ -9,7 +9,7 @@ use cargo_metadata::{Artifact, BuildScript, Message, Metadata, PackageId};
 
 use crate::diagnostic::{Code, Diagnostic};
 use crate::process::{self, Env};
-use crate::{os, text};
+use crate::{os, text, work_dir};
 
 /// Cargo's own options, by the commands that take them.
 #[derive(Clone, Default)]
@@ -34,6 +34,12 @@ impl Options {
         self.profile.as_deref().unwrap_or("dev")
     }
 
+    /// The platform that is built for.
+    pub(super) fn triple(&self, config: &cargo_config2::Config) -> Result<String> {
+        let named = config.build_target_for_cli(&self.target)?.into_iter().next();
+        Ok(named.map_or_else(|| config.host_triple().map(str::to_owned), Ok)?)
+    }
+
     fn command(&self, words: &[String]) -> Command {
         let mut command = Command::new(std::env::var_os("CARGO").unwrap_or("cargo".into()));
         command.args(words).arg("--manifest-path").arg(&self.manifest).args(&self.common);
@@ -46,10 +52,10 @@ pub fn metadata(options: &Options, resolve: bool) -> Result<Metadata> {
     let mut command = options.command(&["metadata".to_owned(), "--format-version=1".to_owned()]);
     if resolve {
         // Which features `-p` allows is known only to a build. What was built is read from its messages.
-        let target = options.target.as_deref().unwrap_or("host-tuple");
+        let target = options.triple(&cargo_config2::Config::load()?)?;
         command
             .args(if options.features.is_empty() { &[][..] } else { &["--all-features"] })
-            .args(["--filter-platform", target]);
+            .args(["--filter-platform", &target]);
     } else {
         command.arg("--no-deps");
     }
@@ -64,6 +70,16 @@ pub fn metadata(options: &Options, resolve: bool) -> Result<Metadata> {
             bail!(failure.output(format!("{error:#}")).help("install Rust, or use an archive made elsewhere"))
         }
     }
+}
+
+/// Cargo's target directory. Cargo marks it as a cache only when it creates it, so one that is new is marked here.
+pub fn target_dir(options: &Options) -> Result<PathBuf> {
+    let dir =
+        options.target_dir.clone().map_or_else(|| anyhow::Ok(metadata(options, false)?.target_directory.into()), Ok)?;
+    if !dir.exists() {
+        work_dir::write(&dir.join("CACHEDIR.TAG"), "Signature: 8a477f597d28d172789f06886806bc55\n")?;
+    }
+    Ok(dir)
 }
 
 /// Where and in what environment Cargo builds. The default is the user's own build.

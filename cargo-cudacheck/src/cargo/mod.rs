@@ -23,7 +23,7 @@ use crate::project::Project;
 use crate::suite::Suite;
 use crate::{process, text, ui};
 
-pub use invoke::{Options, metadata};
+pub use invoke::{Options, target_dir};
 
 pub struct Cargo<'a> {
     context: &'a Context<'a>,
@@ -36,7 +36,7 @@ pub struct Cargo<'a> {
 
 impl<'a> Cargo<'a> {
     pub fn new(context: &'a Context, mut options: Options) -> Result<Self> {
-        let metadata = metadata(&options, true)?;
+        let metadata = invoke::metadata(&options, true)?;
         if let Goal::Program(name) = &context.goal {
             tests::select_program(&metadata, &mut options, name.as_deref())?;
         }

@@ -62,11 +62,7 @@ impl<'a> Lister<'a> {
         messages: &'a Messages,
     ) -> Result<Self> {
         let config = cargo_config2::Config::load()?;
-        let triple = config
-            .build_target_for_cli(&options.target)?
-            .into_iter()
-            .next()
-            .map_or_else(|| config.host_triple().map(str::to_owned), Ok)?;
+        let triple = options.triple(&config)?;
         let runner = config
             .runner(&triple)?
             .map(|runner| [text::lossy(runner.path)].into_iter().chain(runner.args.iter().map(text::lossy)).collect());

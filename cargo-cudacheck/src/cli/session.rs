@@ -155,10 +155,7 @@ impl Session {
             Location::Cmake { source, build } => build.clone().unwrap_or_else(|| source.join("build")),
             Location::Cargo { manifest, .. } => {
                 let options = self.project.for_cargo(manifest.clone(), &self.config.cargo, None);
-                options
-                    .target_dir
-                    .clone()
-                    .map_or_else(|| anyhow::Ok(cargo::metadata(&options, false)?.target_directory.into()), Ok)?
+                cargo::target_dir(&options)?
             }
         };
         Ok(inside.join("cudacheck"))

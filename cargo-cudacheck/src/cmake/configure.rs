@@ -18,7 +18,7 @@ use crate::{os, text, ui, work_dir};
 
 /// All that makes up the user's configuration.
 pub struct Setup {
-    pub cmake: PathBuf,
+    cmake: PathBuf,
     pub source: PathBuf,
     pub inherited: Option<Cache>,
     /// Arguments for every configure.

@@ -37,9 +37,9 @@ struct Property {
 }
 
 /// CTest writes into the folder that it runs in, so it runs in `scratch` and is pointed at `build` from there.
-pub fn list(cmake: &Path, build: &Path, configuration: &str, env: &Env, scratch: &Path) -> Result<Vec<Test>> {
+pub fn list(ctest: &Path, build: &Path, configuration: &str, env: &Env, scratch: &Path) -> Result<Vec<Test>> {
     work_dir::write(&scratch.join("CTestTestfile.cmake"), format!("subdirs({})\n", literal(&text::lossy(build))))?;
-    let mut command = Command::new(cmake.with_file_name("ctest"));
+    let mut command = Command::new(ctest);
     command
         .current_dir(scratch)
         .arg("--show-only=json-v1")

@@ -5,7 +5,19 @@ use std::path::{Path, PathBuf};
 
 use super::file_api::{Reply, Target};
 use crate::nvcc::{CommandLine, Dialect};
+use crate::project::Cure;
 use crate::text;
+
+/// What settles a doubt that flags leave.
+pub const ASK_TO_BUILD: &str = "`check --build` reads what it really holds";
+
+/// The cure where CMake itself does not call nvcc.
+pub fn by_hand() -> Cure {
+    Cure {
+        lines: "add `-lineinfo` where it calls nvcc: in its custom command, in CUDA_NVCC_FLAGS, or in its external project's flags".to_owned(),
+        arch: "add `-gencode=arch=compute_{arch},code=sm_{arch}` where it calls nvcc".to_owned(),
+    }
+}
 
 /// Under Ninja: for the file name of each output of such a command, the files that nvcc writes in it.
 pub struct CustomCommands(HashMap<String, Vec<PathBuf>>);

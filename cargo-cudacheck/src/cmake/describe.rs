@@ -3,16 +3,13 @@
 use std::collections::{BTreeSet, HashMap};
 use std::path::{Path, PathBuf};
 
-use super::custom::CustomCommands;
+use super::custom::{ASK_TO_BUILD, CustomCommands, by_hand};
 use super::file_api::{Configuration, Reply, Target};
 use super::flags::{self, Flags};
 use super::links;
 use crate::process::Env;
 use crate::project::{Cure, Origin, Project, Unit};
 use crate::{arch, text, work_dir};
-
-/// What settles a doubt that flags leave.
-pub const ASK_TO_BUILD: &str = "`check --build` reads what it really holds";
 
 pub fn describe(reply: &Reply, configuration: &Configuration, env: &Env, exempt: &[String]) -> Project {
     let (flags, custom) = (Flags::new(reply, env), CustomCommands::read(reply, &configuration.name));
@@ -80,10 +77,16 @@ fn unit(reply: &Reply, target: &Target, flags: &Flags, custom: &CustomCommands, 
     let foreign: Vec<&PathBuf> =
         uncompiled.iter().filter(|path| flags::may_be_device_code(path) && !objects.contains(*path)).collect();
     let written = custom.outputs(reply, target);
-    if written.is_some() || !foreign.is_empty() {
-        let cause = foreign.first().map_or("a custom command of it calls nvcc".to_owned(), |file| {
-            format!("CMake itself does not compile {}", text::file_name(file))
-        });
+    // A script may turn a kernel into a header, with no word of nvcc in the build files.
+    let has_generated_sources = unit.artifact.is_some()
+        && target.sources.iter().any(|source| source.is_generated && !objects.contains(&reply.source_path(source)));
+    let kernel =
+        uncompiled.iter().find(|path| has_generated_sources && path.extension().is_some_and(|ending| ending == "cu"));
+    if written.is_some() || !foreign.is_empty() || kernel.is_some() {
+        let cause =
+            kernel.or(foreign.first().copied()).map_or("a custom command of it calls nvcc".to_owned(), |file| {
+                format!("CMake itself does not compile {}", text::file_name(file))
+            });
         unit.unknown = Some(format!("{cause}; {ASK_TO_BUILD}"));
         unit.doubt_if_empty = written
             .is_some()
@@ -106,13 +109,6 @@ fn unit(reply: &Reply, target: &Target, flags: &Flags, custom: &CustomCommands, 
         }
     }
     unit
-}
-
-pub fn by_hand() -> Cure {
-    Cure {
-        lines: "add `-lineinfo` where it calls nvcc: in its custom command, in CUDA_NVCC_FLAGS, or in its external project's flags".to_owned(),
-        arch: "add `-gencode=arch=compute_{arch},code=sm_{arch}` where it calls nvcc".to_owned(),
-    }
 }
 
 /// An external project is judged by the libraries that targets link from it. Where they link none, it is judged by

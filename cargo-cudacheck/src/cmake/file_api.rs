@@ -15,6 +15,9 @@ pub struct Reply {
     pub source: PathBuf,
     pub build: PathBuf,
     pub generator: String,
+    /// The programs of the CMake that wrote it, without any wrapper.
+    pub cmake: PathBuf,
+    pub ctest: PathBuf,
     /// The files that configuring read, without CMake's own.
     pub inputs: Vec<PathBuf>,
     pub configurations: Vec<Configuration>,
@@ -65,6 +68,8 @@ pub struct Artifact {
 pub struct Source {
     pub path: PathBuf,
     pub compile_group_index: Option<usize>,
+    #[serde(default)]
+    pub is_generated: bool,
 }
 
 #[derive(Deserialize)]
@@ -205,7 +210,10 @@ impl Reply {
         {
             facts.entry(owner.to_owned()).or_default().entry(name.to_owned()).or_insert(value.to_owned());
         }
+        let program = |name: &str| PathBuf::from(index["cmake"]["paths"][name].as_str().unwrap_or(name));
         Ok(Self {
+            cmake: program("cmake"),
+            ctest: program("ctest"),
             generator: index["cmake"]["generator"]["name"].as_str().unwrap_or_default().to_owned(),
             inputs: files
                 .inputs

@@ -5,7 +5,7 @@
 use std::collections::{BTreeSet, HashMap};
 use std::path::{Path, PathBuf};
 
-use super::describe::{ASK_TO_BUILD, by_hand};
+use super::custom::{ASK_TO_BUILD, by_hand};
 use super::file_api::{Reply, Target};
 use crate::audit::{self, Libraries};
 use crate::project::{Origin, Project, Unit};

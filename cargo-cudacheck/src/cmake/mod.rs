@@ -91,7 +91,13 @@ impl<'a> Cmake<'a> {
     }
 
     fn tests(&self, build: &Path, configuration: &str) -> Result<Vec<Test>> {
-        ctest::list(&self.setup.cmake, build, configuration, &self.setup.preset_env, &self.context.work.fresh("ctest")?)
+        ctest::list(
+            &self.own()?.ctest,
+            build,
+            configuration,
+            &self.setup.preset_env,
+            &self.context.work.fresh("ctest")?,
+        )
     }
 
     fn scope(&self, reply: &Reply, configuration: usize) -> Result<Scope> {
@@ -133,7 +139,7 @@ impl<'a> Cmake<'a> {
                 .map(usize::from)
                 .filter(|_| std::env::var_os("CMAKE_BUILD_PARALLEL_LEVEL").is_none())
         });
-        let mut command = Command::new(&self.setup.cmake);
+        let mut command = Command::new(&reply.cmake);
         command.arg("--build").arg(&reply.build).args(jobs.map(|jobs| format!("-j{jobs}")));
         command
             .args((reply.configurations.len() > 1).then_some(["--config", &configuration.name]).into_iter().flatten());

@@ -6,6 +6,21 @@ use crate::arch::Arch;
 
 pub const LINE_INFO: &str = "-gline-tables-only";
 
+const WITH_VALUE: [&str; 12] = [
+    "-x",
+    "-o",
+    "-Xcuda-ptxas",
+    "-Xarch_host",
+    "-Xclang",
+    "-Xlinker",
+    "-I",
+    "-D",
+    "-isystem",
+    "-include",
+    "-MF",
+    "-MT",
+];
+
 pub fn arch_flag(arch: Arch) -> String {
     format!("--cuda-gpu-arch={arch}")
 }
@@ -13,9 +28,12 @@ pub fn arch_flag(arch: Arch) -> String {
 pub fn parse(words: &[String]) -> CommandLine {
     let mut line = CommandLine { host_lines: true, ..CommandLine::default() };
     let (mut archs, mut without_ptx, mut is_cuda) = (Vec::<Arch>::new(), Vec::new(), false);
-    let mut words = words.iter().map(String::as_str);
+    let takes_value = |word: &str| WITH_VALUE.contains(&word);
+    let mut words = words.iter().map(String::as_str).peekable();
     while let Some(word) = words.next() {
         match word.split_once('=').filter(|_| word.starts_with('-')).unwrap_or((word, "")) {
+            // clang will refuse this line. What is appended would pass for the value.
+            _ if takes_value(word) && words.peek().is_none() => line.phase = Phase::Other,
             ("-g" | "-g2" | "-g3" | "-ggdb" | "-ggdb2" | "-ggdb3", _) => line.lines = Lines::Debug,
             ("-g1" | "-ggdb1" | "-gmlt" | "-gline-tables-only" | "-gline-directives-only", _) => {
                 line.lines = Lines::LineInfo
@@ -30,14 +48,10 @@ pub fn parse(words: &[String]) -> CommandLine {
             ("-c", _) if line.phase == Phase::Link => line.phase = Phase::Object,
             ("-S", _) if line.phase != Phase::Other => line.phase = Phase::Ptx,
             ("-E" | "-M" | "-MM" | "--version" | "-###", _) => line.phase = Phase::Other,
-            ("-x", _) => is_cuda = words.next() == Some("cuda"),
+            ("-x", "") if takes_value(word) => is_cuda = words.next() == Some("cuda"),
             ("-xcuda", _) => is_cuda = true,
-            ("-o", _) => line.output = words.next().map(str::to_owned),
-            (
-                "-Xcuda-ptxas" | "-Xarch_host" | "-Xclang" | "-Xlinker" | "-I" | "-D" | "-isystem" | "-include" | "-MF"
-                | "-MT",
-                _,
-            ) => drop(words.next()),
+            ("-o", "") if takes_value(word) => line.output = words.next().map(str::to_owned),
+            _ if takes_value(word) => drop(words.next()),
             (input, _) if !input.starts_with('-') && (is_cuda || input.ends_with(".cu")) => {
                 line.sources.push(input.to_owned())
             }
