@@ -108,11 +108,10 @@ fn files_for_windows_and_for_arm() {
         (tool("windows/nvidia/nvjpeg/bin/nvjpeg64_12.dll"), tool("arm/nvidia/nvjpeg/lib/libnvjpeg.so.12"));
     // Linux's cuobjdump reads no PE, so it is given the section alone.
     sandbox.ok(&format!("objcopy -O binary --only-section=.nv_fatb {} section.fatbin", windows.display()));
+    let cubin = Regex::new(r"(sm_\w+)\.cubin").unwrap();
     for (file, reference) in [(&windows, &sandbox.path("section.fatbin")), (&arm, &arm)] {
         let listed = sandbox.ok(&format!("cuobjdump -lelf {}", reference.display())).stdout;
-        let theirs = BTreeSet::from_iter(
-            Regex::new(r"(sm_\w+)\.cubin").unwrap().captures_iter(&listed).map(|found| found[1].to_owned()),
-        );
+        let theirs = BTreeSet::from_iter(cubin.captures_iter(&listed).map(|found| found[1].to_owned()));
         let inspected = sandbox.json(&format!("inspect {}", file.display())).exits(1);
         assert_eq!(
             BTreeSet::from_iter(strings(&inspected.list("targets")[0]["sass"]).into_iter().map(str::to_owned)),

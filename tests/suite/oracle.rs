@@ -49,7 +49,7 @@ pub fn kernels(sandbox: &Sandbox, file: &str) -> BTreeMap<(String, String), bool
 /// Holds a report of `build --arch sm_90` against its files: each kernel has lines, and sm_90 can load it.
 #[track_caller]
 pub fn assert_rebuilt(sandbox: &Sandbox, built: &Outcome) {
-    let mut seen = 0;
+    let (mut seen, loadable) = (0, Regex::new(r"\.target sm_([5-8]\d|90)\b").unwrap());
     for target in
         built.list("targets").iter().filter(|target| target["line_info"] != "none" && target["exempt"] == false)
     {
@@ -57,10 +57,7 @@ pub fn assert_rebuilt(sandbox: &Sandbox, built: &Outcome) {
         let artifact = target["artifact"].as_str().unwrap();
         if artifact.ends_with(".ptx") {
             let text = sandbox.read(artifact);
-            assert!(
-                text.contains(".loc") && Regex::new(r"\.target sm_([5-8]\d|90)\b").unwrap().is_match(&text),
-                "{target}"
-            );
+            assert!(text.contains(".loc") && loadable.is_match(&text), "{target}");
             seen += 1;
             continue;
         }

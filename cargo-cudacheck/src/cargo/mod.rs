@@ -140,7 +140,11 @@ impl BuildSystem for Cargo<'_> {
         let mut messages = self.compile(&self.plain);
         let script_failed = |error: &anyhow::Error| {
             error.downcast_ref::<Diagnostic>().is_some_and(|failure| {
-                failure.output.as_ref().is_some_and(|output| output.contains("custom build command"))
+                failure.output.as_ref().is_some_and(|output| {
+                    // No variable mends a mistake in the source.
+                    output.contains("custom build command")
+                        && !text::pattern!(r"(\(\d+\)|:\d+:\d+): error").is_match(output)
+                })
             })
         };
         if messages.as_ref().is_err_and(script_failed) && !private.env.is_empty() && self.plain.target_dir.is_none() {
