@@ -5,6 +5,7 @@ use std::path::Path;
 
 use anyhow::{Result, bail};
 
+use crate::arch::Arch;
 use crate::audit::{self, Hardware, Target};
 use crate::build_system::{BuildSystem, Built, Plan};
 use crate::diagnostic::{Code, Diagnostic};
@@ -100,32 +101,36 @@ pub fn verified(system: &dyn BuildSystem, mut own: Project, request: &Request) -
     Ok(Verified { built, targets, diagnostics })
 }
 
-fn injection_for(compiler: &Compiler, request: &Request) -> Result<(Injection, Vec<Diagnostic>)> {
-    let gpus = &request.hardware.gpus;
-    let mut injection = Injection {
-        device_debug: request.device_debug,
-        narrow: request.narrow && !gpus.is_empty(),
-        ..Injection::default()
-    };
+/// The GPUs that the compiler cannot make machine code for, each with whether it is newer than the compiler, and
+/// with an error that says so.
+pub fn unsupported(compiler: &Compiler, gpus: &[Arch]) -> Vec<(Arch, bool, Diagnostic)> {
     let known = if gpus.is_empty() { Vec::new() } else { compiler.architectures() };
-    let mut warnings = Vec::new();
-    for gpu in gpus {
-        if known.is_empty() || known.iter().any(|arch| arch.number == gpu.number) {
-            injection.gpus.push(*gpu);
-            continue;
-        }
+    let lacking = gpus.iter().filter(|gpu| !known.is_empty() && known.iter().all(|arch| arch.number != gpu.number));
+    let describe = |gpu: &Arch| {
         let version = compiler.version().map(|(major, minor)| format!(" {major}.{minor}")).unwrap_or_default();
         let message = format!("nvcc{version} cannot compile for {gpu}; it has {}", text::listed(&known, 30));
-        let lacking = Diagnostic::error(Code::ArchNotSupported, message)
-            .help("check `--arch`, or name a toolkit that has it with `--cuda-home`");
+        let error =
+            Diagnostic::error(Code::ArchNotSupported, message).help("name a toolkit that has it with `--cuda-home`");
+        (*gpu, known.iter().all(|arch| arch < gpu), error)
+    };
+    lacking.map(describe).collect()
+}
+
+fn injection_for(compiler: &Compiler, request: &Request) -> Result<(Injection, Vec<Diagnostic>)> {
+    let Hardware { gpus, present, .. } = request.hardware;
+    let narrow = request.narrow && !gpus.is_empty();
+    let mut injection =
+        Injection { gpus: gpus.clone(), ptx_gpus: Vec::new(), device_debug: request.device_debug, narrow };
+    let mut warnings = Vec::new();
+    for (gpu, is_newer, lacking) in unsupported(compiler, gpus) {
         // A GPU that is present and newer than the toolkit still runs its PTX.
-        if !request.hardware.present.contains(gpu) || known.last().is_some_and(|newest| newest > gpu) {
+        if !is_newer || !present.contains(&gpu) {
             bail!(lacking);
         }
-        injection.ptx_gpus.push(*gpu);
-        warnings.push(
-            Diagnostic::warning(lacking.code, lacking.message + ". The driver will compile PTX").help(lacking.help),
-        );
+        injection.gpus.retain(|other| *other != gpu);
+        injection.ptx_gpus.push(gpu);
+        let message = lacking.message + ". The driver will compile PTX";
+        warnings.push(Diagnostic::warning(lacking.code, message).help(lacking.help));
     }
     Ok((injection, warnings))
 }

@@ -3,7 +3,7 @@
 use crate::cmake_projects::assert_answer;
 use crate::kit::{KERNEL, sandbox, tool};
 use crate::oracle::assert_rebuilt;
-use crate::support::Sandbox;
+use crate::support::{Sandbox, root};
 
 const APP: &str = "add_executable(app main.cpp a.cu)\n";
 
@@ -59,6 +59,9 @@ fn device_lto() {
     let lines = "set(CMAKE_CUDA_ARCHITECTURES 80)\nset(CMAKE_CUDA_SEPARABLE_COMPILATION ON)\nset(CMAKE_INTERPROCEDURAL_OPTIMIZATION ON)\n";
     sandbox.cmake("CXX CUDA", &format!("{lines}{APP}"));
     assert_app_lacks_lines(&sandbox, "", "sm_80");
+    let with_module =
+        format!("check --build -D CMAKE_PROJECT_INCLUDE={}/cmake-module/CudaSanitize.cmake", root().display());
+    assert_eq!(sandbox.json(&with_module).exits(0).targets(), ["app full sm_80"]);
 }
 
 #[test]

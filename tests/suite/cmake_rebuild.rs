@@ -46,6 +46,8 @@ fn changed_options_take_effect_and_helpers_need_no_lines() {
     assert_eq!(build("--arch sm_90 --keep-archs").targets(), ["app full sm_75 sm_80 sm_90"]);
     assert!(is_debug(&build("--arch sm_90 --device-debug")));
     assert_eq!(build("--arch sm_90").report["build_id"], first.report["build_id"]);
+    assert_eq!(build("--arch sm_90a").targets(), ["app full sm_90a"]);
+    sandbox.json("check --arch sm_60").exits(1).says("nvcc 13.0 cannot compile for sm_60");
     sandbox.json("build --arch sm_60").exits(4).names("arch-not-supported").says("nvcc 13.0 cannot compile for sm_60");
 }
 

@@ -30,7 +30,7 @@ fn from_the_crate_from_git_and_through_pre_commit() {
     sandbox.ok(&format!("mkdir ../clone && (cd {} && git ls-files -z --cached --others --exclude-standard | tar -c --null --ignore-failed-read -T -) | tar -xC ../clone && cd ../clone && {commit}", root().display()));
     sandbox.ok("cd ../clone && cargo package --no-verify --locked -p cargo-cudacheck && cd .. && tar -xf $CARGO_TARGET_DIR/package/cargo-cudacheck-*.crate");
     sandbox.ok("cargo install --path ../cargo-cudacheck-* --root ../from-crate");
-    sandbox.ok("cargo install --git file://$PWD/../clone --root ../from-git");
+    sandbox.ok("cargo install --git file://$PWD/../clone cargo-cudacheck --root ../from-git");
 
     sandbox.cmake("CXX CUDA", "add_library(kernels a.cu)").write("notes.md", "").ok(commit);
     let hook = |files: &str| {

@@ -11,7 +11,7 @@ use crate::audit::{self, Hardware};
 use crate::build_system::{BuildSystem, Built, Context, Goal};
 use crate::cargo::Cargo;
 use crate::cmake::Cmake;
-use crate::diagnostic::{Code, Diagnostic};
+use crate::diagnostic::{Code, Diagnostic, Severity};
 use crate::project::Project;
 use crate::rebuild::{self, Request};
 use crate::toolkit::cures;
@@ -95,8 +95,10 @@ impl Session {
 
     pub fn check(&mut self, compile: bool) -> Result<()> {
         let hardware = self.hardware(None)?;
-        self.audit(Goal::Audit { compile }, &hardware, |session, _, own, _| {
+        self.audit(Goal::Audit { compile }, &hardware, |session, system, own, _| {
             session.report.results.diagnostics.extend(audit::audit(&own, &hardware));
+            let lacking = system.compiler().map(|compiler| rebuild::unsupported(&compiler, &hardware.gpus));
+            session.note(lacking.into_iter().flatten().map(|(.., lacking)| lacking.severity(Severity::Note)));
             Ok(())
         })?;
         Ok(())

@@ -6,11 +6,11 @@ use anyhow::Result;
 
 use super::options::RunOptions;
 use super::session::Session;
-use crate::diagnostic::{Code, Diagnostic};
+use crate::diagnostic::{Code, Diagnostic, Severity};
 use crate::nvcc::{Compiler, Dialect};
 use crate::report::Part;
-use crate::run;
 use crate::toolkit::{Driver, Sanitizer, Search, cures};
+use crate::{rebuild, run};
 
 fn version((major, minor): (u32, u32)) -> String {
     format!("{major}.{minor}")
@@ -84,20 +84,14 @@ impl Session {
                 ),
             );
         }
-        match compilers.first().map(|(compiler, _)| (compiler.version(), compiler.architectures())) {
-            None | Some((None, _)) => {
+        match compilers.first().and_then(|(compiler, _)| Some((compiler, compiler.version()?))) {
+            None => {
                 let message = "no nvcc that runs was found; `exec` and `test --archive` need none";
                 self.note([Diagnostic::note(Code::NvccNotFound, message).help(cures::INSTALL_NVCC)]);
             }
-            Some((Some(toolkit), known)) => {
-                let lacking = driver.gpus.iter().filter(|gpu| !known.is_empty() && !known.contains(&gpu.arch));
-                let warn = |gpu: &crate::toolkit::driver::Gpu| {
-                    Diagnostic::warning(
-                        Code::ArchNotSupported,
-                        format!("nvcc {} cannot compile for {}", version(toolkit), gpu.arch),
-                    )
-                };
-                self.note(lacking.map(|gpu| warn(gpu).help("install a toolkit that has it")));
+            Some((compiler, toolkit)) => {
+                let lacking = rebuild::unsupported(compiler, &self.report.gpus);
+                self.note(lacking.into_iter().map(|(.., lacking)| lacking.severity(Severity::Warning)));
                 let message = |cuda: (u32, u32)| {
                     format!("nvcc {} is newer than the driver, which is for CUDA {}", version(toolkit), version(cuda))
                 };

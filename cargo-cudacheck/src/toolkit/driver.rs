@@ -101,7 +101,7 @@ impl Driver {
         if matches!(started, Ok(()) | Err(Failure(_, 100))) {
             call!(cuda, "cuDriverGetVersion", &mut version => *mut c_int)?;
             self.cuda = Some((version as u32 / 1000, version as u32 % 1000 / 10));
-            let banner = text::read("/proc/driver/nvidia/version".as_ref()).unwrap_or_default();
+            let banner = text::read(os::DRIVER_BANNER.as_ref()).unwrap_or_default();
             self.release =
                 text::pattern!(r"\b\d{3}\.\d+(\.\d+)?").find(&banner).map(|release| release.as_str().to_owned());
         }
