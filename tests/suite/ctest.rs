@@ -122,6 +122,16 @@ fn tests_spread_over_gpus_and_the_longest_goes_first() {
 }
 
 #[test]
+fn tests_side_by_side_get_fewer_queues_unless_they_ask() {
+    let sandbox = project(&[
+        ("usual", "did clean; test $CUDA_DEVICE_MAX_CONNECTIONS = 4", ""),
+        ("asks", "did clean; test $CUDA_DEVICE_MAX_CONNECTIONS = 32", "ENVIRONMENT CUDA_DEVICE_MAX_CONNECTIONS=32"),
+        ("serial", "did clean; test -z $CUDA_DEVICE_MAX_CONNECTIONS", "RUN_SERIAL ON"),
+    ]);
+    assert_eq!(sandbox.json("-j2").exits(0).runs().len(), 3);
+}
+
+#[test]
 fn a_test_that_runs_out_of_memory_beside_others_is_tried_alone() {
     let starved = "if mkdir tried; then did out-of-memory; exit 1; fi; did clean; case $STAND_IN_FLAGS in *--padding*) ;; *) exit 1;; esac";
     let outcome =

@@ -74,8 +74,11 @@ pub fn findings(session: &Session, assertions: &[Assertion], sources: &Sources) 
 /// What a finding shows about how the program was built.
 fn diagnose(record: &Record, finding: &Finding) -> Option<Diagnostic> {
     finding.reason.is_none().then_some(())?;
-    let code = match record.api.as_ref()?.code {
+    let api = record.api.as_ref()?;
+    let code = match api.code {
         209 => Code::ArchCannotRun,
+        // A separable program that has no code for the GPU loads as an empty library.
+        500 if api.call == "cuLibraryGetKernel" => Code::ArchCannotRun,
         222 => Code::PtxTooNew,
         _ => return None,
     };

@@ -16,6 +16,8 @@ use crate::{os, text, ui};
 /// More records than this take a quarter of an hour to print.
 const MOST_RECORDS: u64 = 1_000_000;
 
+const QUEUES: &str = "CUDA_DEVICE_MAX_CONNECTIONS";
+
 impl Runner<'_> {
     pub(super) fn check(&self, test: &Test, tool: Tool, slot: &Slot) -> Results {
         let absent = test.outcome.required_files.iter().chain(&test.dir).find(|path| !path.exists());
@@ -56,6 +58,11 @@ impl Runner<'_> {
         if slot.gpu > 0 && slot.env.is_empty() && self.options.launcher.is_empty() && !is_mig {
             gpus.rotate_left(slot.gpu);
             test.env.entry("CUDA_VISIBLE_DEVICES".to_owned()).or_insert(Some(gpus.join(",")));
+        }
+        // The driver opens a context's hardware queues one at a time for all processes, and that is most of what a
+        // short test costs. Half of the usual eight still lets streams overlap.
+        if slot.peers > 1 && std::env::var_os(QUEUES).is_none() {
+            test.env.entry(QUEUES.to_owned()).or_insert(Some("4".to_owned()));
         }
         test.env.extend(slot.env.clone());
         test
