@@ -128,6 +128,11 @@ fn toolchain_file_that_names_the_compiler() {
         .write("toolchain.cmake", format!("set(CMAKE_CUDA_COMPILER {})", tool("python/cuda/bin/nvcc").display()))
         .cmake("CXX CUDA", APP);
     assert_app_lacks_lines(&sandbox, "-D CMAKE_TOOLCHAIN_FILE=$PWD/toolchain.cmake", "sm_75 compute_75");
+    let forced = format!(
+        "set(CMAKE_CUDA_COMPILER {} CACHE FILEPATH \"\" FORCE)\nproject(",
+        tool("python/cuda/bin/nvcc").display()
+    );
+    assert_app_lacks_lines(sandbox.edit("CMakeLists.txt", "project(", &forced), "", "sm_75 compute_75");
 }
 
 #[test]

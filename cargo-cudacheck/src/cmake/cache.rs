@@ -48,8 +48,8 @@ impl Cache {
         all.filter(|(_, kind, _)| !matches!(*kind, "INTERNAL" | "STATIC"))
     }
 
-    /// A script for `cmake -C` that gives the build directory `new` this configuration.
-    pub fn replay(&self, new: &Path) -> String {
+    /// A script for `cmake -C` that gives the build directory `new` these entries of this one.
+    pub fn replay(&self, new: &Path, is_wanted: impl Fn(&str) -> bool) -> String {
         let old = self.get("CMAKE_CACHEFILE_DIR").map_or(self.dir.clone(), PathBuf::from);
         let is_in_source = self.source_dir().is_ok_and(|source| source.starts_with(&old));
         let old_path = regex::Regex::new(&format!(r#"{}($|[/; "])"#, regex::escape(&text::lossy(&old))))
@@ -73,7 +73,7 @@ impl Cache {
             name.filter(|name| self.get(name).is_none())
                 .inspect(|name| set(name, "PATH", &text::lossy(fetched.path())));
         }
-        for (name, kind, value) in self.settings() {
+        for (name, kind, value) in self.settings().filter(|(name, ..)| is_wanted(name)) {
             let moved = old_path
                 .as_ref()
                 .filter(|_| !is_input(name, value))

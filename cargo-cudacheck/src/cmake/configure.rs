@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Options;
 use super::cache::Cache;
+use super::detection::Detection;
 use super::file_api::{self, Reply};
 use crate::diagnostic::{Code, Diagnostic};
 use crate::process::{self, Env};
@@ -87,10 +88,11 @@ impl Setup {
         Ok(Self { cmake, source: source.to_owned(), inherited, arguments, env, preset_env })
     }
 
-    pub fn configure(&self, dir: &Path, defines: &[String], env: &Env) -> Result<Reply> {
+    pub fn configure(&self, dir: &Path, defines: &[String], env: &Env, detection: Option<&Detection>) -> Result<Reply> {
         let (replay, contain, stamp_file) =
             (dir.join("cudacheck-cache.cmake"), dir.join("cudacheck-contain.cmake"), dir.join("cudacheck-stamp.json"));
-        work_dir::write(&replay, self.inherited.as_ref().map(|cache| cache.replay(dir)).unwrap_or_default())?;
+        let inherited = self.inherited.as_ref().map(|cache| cache.replay(dir, |_| true)).unwrap_or_default();
+        work_dir::write(&replay, inherited + detection.map_or("", |detection| &detection.script))?;
         work_dir::write(&contain, include_str!("contain.cmake"))?;
         file_api::request(dir)?;
         let mut command = Command::new(&self.cmake);
@@ -117,6 +119,7 @@ impl Setup {
             let _ = fs::remove_file(stale);
         }
         work_dir::remove_dir(&file_api::reply_dir(dir))?;
+        detection.iter().try_for_each(|detection| detection.install(dir))?;
         ui::status("Configuring", text::lossy(dir));
         process::build_step(&mut command, "configuring with CMake", &dir.join("cudacheck-configure.log"), None)?;
 

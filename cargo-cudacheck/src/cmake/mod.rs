@@ -8,6 +8,7 @@ mod ctest;
 mod current;
 mod custom;
 mod describe;
+mod detection;
 mod file_api;
 mod flags;
 mod links;
@@ -20,6 +21,7 @@ use std::process::Command;
 use anyhow::{Context as _, Result, bail};
 
 use self::configure::Setup;
+use self::detection::Detection;
 use self::file_api::Reply;
 use self::scope::Scope;
 use crate::build_system::{BuildSystem, Built, Context, Goal, Plan};
@@ -67,6 +69,12 @@ impl<'a> Cmake<'a> {
 
     fn own_dir(&self) -> PathBuf {
         self.context.work.path.join("cmake")
+    }
+
+    /// The cache of the user's build directory, unless options change its configuration.
+    fn unchanged_cache(&self) -> Option<&Cache> {
+        let Options { defines, preset, generator, .. } = &self.options;
+        self.setup.inherited.as_ref().filter(|_| defines.is_empty() && preset.is_none() && generator.is_none())
     }
 
     /// The configurations to audit. The first is the one to build.
@@ -193,29 +201,33 @@ impl<'a> Cmake<'a> {
             data_dirs: vec![self.setup.source.clone(), dir.to_owned()],
         })
     }
+}
 
-    /// The definitions that put the mirror wherever the user's configuration has the real compiler.
-    fn redirections(&self, plan: &Plan) -> Result<Vec<String>> {
-        let (cache, real, ours) =
-            (Cache::read(&self.own_dir())?, plan.compiler.path.canonicalize()?, plan.mirror.compiler());
-        // clang may be the host compiler as well.
-        let is_real = |(name, _, value): &(&str, &str, &str)| {
-            *name == "CMAKE_CUDA_COMPILER"
-                || (plan.compiler.dialect == Dialect::Nvcc
-                    && Path::new(value).canonicalize().is_ok_and(|path| path == real))
-        };
-        let names = cache.settings().filter(is_real).map(|(name, ..)| name).chain(["CUDACHECK_COMPILER"]);
-        let root = (plan.compiler.dialect == Dialect::Nvcc)
-            .then(|| format!("-DCUDACHECK_REAL_ROOT={}", plan.compiler.root().display()));
-        Ok(names.map(|name| format!("-D{name}={}", ours.display())).chain(root).collect())
-    }
+/// The definitions that put the mirror wherever the user's configuration has the real compiler.
+fn redirections(cache: &Cache, plan: &Plan) -> Result<Vec<String>> {
+    let (real, ours) = (plan.compiler.path.canonicalize()?, plan.mirror.compiler());
+    // clang may be the host compiler as well.
+    let is_nvcc = plan.compiler.dialect == Dialect::Nvcc;
+    let is_real = |(name, _, value): &(&str, &str, &str)| {
+        *name == "CMAKE_CUDA_COMPILER" || (is_nvcc && Path::new(value).canonicalize().is_ok_and(|path| path == real))
+    };
+    let names = cache.settings().filter(is_real).map(|(name, ..)| name).chain(["CUDACHECK_COMPILER"]);
+    let root = is_nvcc.then(|| format!("-DCUDACHECK_REAL_ROOT={}", plan.compiler.root().display()));
+    Ok(names.map(|name| format!("-D{name}={}", ours.display())).chain(root).collect())
+}
+
+/// If the project or its toolchain file sets another compiler than the detected one, CMake drops the whole cache.
+fn names_its_compiler(reply: &Reply) -> bool {
+    let sets = |content: String| text::pattern!(r"(?i)set\s*\(\s*CMAKE_CUDA_COMPILER\s").is_match(&content);
+    reply.inputs.iter().filter(|input| !input.starts_with(&reply.build)).any(|input| text::read(input).is_ok_and(sets))
 }
 
 impl BuildSystem for Cmake<'_> {
     fn describe(&mut self) -> Result<Project> {
         let (dir, env) = (self.own_dir(), &self.setup.env);
         let (reply, project) = work_dir::guarded_build(&dir, || {
-            let reply = self.setup.configure(&dir, &[], env)?;
+            let detection = self.unchanged_cache().and_then(|cache| Detection::of(cache, &dir, None));
+            let reply = self.setup.configure(&dir, &[], env, detection.as_ref())?;
             let mut all = Project { root: reply.source.clone(), units: Vec::new() };
             for configuration in self.configurations(&reply)? {
                 let project = self.project(&reply, configuration, env);
@@ -237,12 +249,7 @@ impl BuildSystem for Cmake<'_> {
     }
 
     fn users_build(&self, own: &Project, passes: &dyn Fn(&Project) -> bool) -> Result<Option<Built>> {
-        let Options { defines, preset, generator, .. } = &self.options;
-        let Some(cache) =
-            self.setup.inherited.as_ref().filter(|_| defines.is_empty() && preset.is_none() && generator.is_none())
-        else {
-            return Ok(None);
-        };
+        let Some(cache) = self.unchanged_cache() else { return Ok(None) };
         let reply = self.own()?;
         let configuration = self.configurations(reply)?[0];
         let name = &reply.configurations[configuration].name;
@@ -269,6 +276,7 @@ impl BuildSystem for Cmake<'_> {
         let (own, mut env) = (self.own()?, self.setup.env.clone());
         let configuration = self.configurations(own)?[0];
         let (mut dir, mut defines) = (self.own_dir(), Vec::new());
+        let mut detection = self.unchanged_cache().and_then(|cache| Detection::of(cache, &dir, None));
         if let Some(plan) = plan {
             let is_exempt = |target: &&file_api::Target| {
                 own.is_on(target, "CUDA_SANITIZE_EXEMPT") || self.context.exempt.contains(&target.name)
@@ -284,10 +292,12 @@ impl BuildSystem for Cmake<'_> {
             settings.exempt_dirs.iter_mut().for_each(|exempt| *exempt = dir.join(text::relative(exempt, &own.build)));
             plan.mirror.configure(&settings)?;
             plan.redirect(&mut env);
-            defines = self.redirections(plan)?;
+            let cache = Cache::read(&self.own_dir())?;
+            defines = redirections(&cache, plan)?;
+            detection = Detection::of(&cache, &dir, Some(&plan.mirror.compiler())).filter(|_| !names_its_compiler(own));
         }
         work_dir::guarded_build(&dir, || {
-            let reply = self.setup.configure(&dir, &defines, &env)?;
+            let reply = self.setup.configure(&dir, &defines, &env, detection.as_ref())?;
             let built = self.compile(&reply, configuration, &env)?;
             // Libraries that the build has made can be found only now.
             let project = self.project(&reply, configuration, &self.setup.env);

@@ -25,7 +25,7 @@ pub use cubin::{Cubin, Symbol};
 pub use line_table::{LineTable, SourceLine};
 pub use needed::{Libraries, libraries, libraries_with};
 
-/// The most that one image may take when unpacked. The largest in cuBLASLt 12.9 is about 30 times smaller.
+/// The most that one image may take when unpacked. The largest in cuBLASLt 12.9 has 16 MiB.
 pub const MAX_IMAGE_SIZE: u64 = 1 << 30;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

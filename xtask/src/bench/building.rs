@@ -13,23 +13,29 @@ pub fn thrust(bench: &Bench) -> Result<()> {
     write(bench.dir.join("CMakeLists.txt"), list)?;
     write(bench.dir.join("sort.cu"), SORT)?;
     let theirs = bench.time(
-        3,
+        1,
         "rm -rf second",
         "cmake -B second -G Ninja -DCMAKE_CUDA_FLAGS=-lineinfo && cmake --build second",
     )?;
-    let ours = bench.time(3, "rm -rf build", "cargo-cudacheck build --arch sm_90")?;
+    let ours = bench.time(
+        1,
+        "cmake -B first -G Ninja && rm -rf first/cudacheck",
+        "cargo-cudacheck build -B first --arch sm_90",
+    )?;
     row(
-        "`build --arch sm_90`, a Thrust sort set to seven architectures",
+        "`build -B DIR --arch sm_90`, a Thrust sort set to seven architectures",
         ours,
         "a second build directory with `-lineinfo`",
         theirs,
     );
+    let unconfigured = bench.time(1, "", "cargo-cudacheck build --arch sm_90")?;
+    row("the same with no `-B` to inherit", unconfigured, "the same", theirs);
     Ok(())
 }
 
 pub fn cargo(bench: &Bench) -> Result<()> {
     shell::copy_project("examples/cc-dependency", &bench.dir)?;
-    bench.sh("cargo add regex@1 serde_json@1 rayon@1 toml@0.9 clap@4 serde@1 --features clap/derive,serde/derive && cargo fetch")?;
+    bench.sh("cargo add regex serde_json rayon toml clap serde --features clap/derive,serde/derive && cargo fetch")?;
     let theirs = bench.time(1, "", "NVCC_APPEND_FLAGS=-lineinfo cargo build --target-dir fresh")?;
     let ours = bench.time(1, "cargo build", "cargo-cudacheck build --arch sm_90")?;
     let count = bench.sh("grep -c '^name' Cargo.lock")?;
