@@ -90,6 +90,14 @@ fn reports_and_replies() {
 }
 
 #[test]
+fn too_little_memory_for_threads() {
+    bare()
+        .sh("ulimit -d 50000; RAYON_NUM_THREADS=200 cargo-cudacheck inspect /bin/true")
+        .exits(2)
+        .says("cannot start a thread");
+}
+
+#[test]
 fn options_files_that_include_each_other() {
     let sandbox = bare();
     let error =

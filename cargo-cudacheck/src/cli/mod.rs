@@ -48,6 +48,9 @@ fn start() -> Result<ExitCode> {
     if let Some((role, rest)) = words.split_first().filter(|(role, _)| role.starts_with("__")) {
         return internal::run(role, rest);
     }
+    // Left to its first use, a pool that cannot start would panic.
+    let pool = rayon::ThreadPoolBuilder::new().build_global();
+    pool.context("cannot start a thread for each core; RAYON_NUM_THREADS asks for fewer")?;
     // Cargo passes its subcommand's name.
     let is_through_cargo = words.first().is_some_and(|word| word == "cudacheck");
     let program: &[&str] = if is_through_cargo { &["cargo", "cudacheck"] } else { &["cargo-cudacheck"] };

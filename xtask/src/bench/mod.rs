@@ -100,7 +100,6 @@ pub fn with_gpu(pack: &Path) -> Result<()> {
     let bench =
         Bench { dir: scratch.path().to_owned(), program: pack.join("cargo-cudacheck"), uses_installed_tools: false };
     heading();
-    reading::inspect_library(&bench, "the toolkit's cuBLASLt", "$(dirname $(which nvcc))/../lib64/libcublasLt.so")?;
     gpu::ctest(&bench, pack)?;
     gpu::rust_tests(&bench, pack)
 }

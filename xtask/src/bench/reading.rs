@@ -10,14 +10,10 @@ use crate::{shell, tools};
 pub fn inspect(bench: &Bench) -> Result<()> {
     let library =
         tools::wheel("cublas", &["nvidia-cublas-cu12==12.9.1.4"])?.join("nvidia/cublas/lib/libcublasLt.so.12");
-    inspect_library(bench, "cuBLASLt 12.9", &format!("'{}'", library.display()))
-}
-
-/// `library` is a word of shell.
-pub fn inspect_library(bench: &Bench, name: &str, library: &str) -> Result<()> {
+    let library = format!("'{}'", library.display());
     let theirs = bench.time(3, "", &format!("cuobjdump -lelf {library} > /dev/null"))?;
     let ours = bench.time(9, "", &format!("cargo-cudacheck inspect --archs-only --no-detect {library}"))?;
-    row(&format!("`inspect --archs-only` on {name}"), ours, "`cuobjdump -lelf`", theirs);
+    row("`inspect --archs-only` on cuBLASLt 12.9", ours, "`cuobjdump -lelf`", theirs);
     // It has no lines, which is exit code 1.
     let whole = format!("cargo-cudacheck inspect --no-detect {library}; test $? = 1");
     row(&format!("`inspect` on it, {}", bench.memory_cap(&whole)), bench.time(5, "", &whole)?, "the same", theirs);
