@@ -104,6 +104,12 @@ pub fn system_library_dirs() -> Vec<PathBuf> {
     dirs
 }
 
+/// The folders that the linker searches after those of `-L`.
+pub fn linker_dirs() -> Vec<PathBuf> {
+    let named = std::env::var_os("LIBRARY_PATH").unwrap_or_default();
+    std::env::split_paths(&named).filter(|dir| dir.is_absolute()).chain(system_library_dirs()).collect()
+}
+
 /// Copies the C string that a driver call left in `buffer`.
 pub fn c_string(buffer: &[u8]) -> String {
     CStr::from_bytes_until_nul(buffer).map(|text| text.to_string_lossy().into_owned()).unwrap_or_default()

@@ -99,6 +99,21 @@ fn prebuilt_libraries_warn_and_are_never_called_mended() {
 }
 
 #[test]
+fn a_library_that_the_linker_finds_by_itself_is_audited_or_unknown() {
+    let mut sandbox = sandbox();
+    sandbox.write("../vendor/a.cu", KERNEL);
+    sandbox
+        .ok("cd ../vendor && nvcc -shared -Xcompiler -fPIC -gencode arch=compute_80,code=sm_80 a.cu -o libclosed.so");
+    sandbox.cmake("CXX", "add_executable(app main.cpp)\ntarget_link_libraries(app closed m)");
+    assert_eq!(sandbox.json("check").exits(3).blames(), ["warning line-info-unknown closed app"]);
+    sandbox.set("LIBRARY_PATH", sandbox.path("../vendor"));
+    assert_eq!(
+        sandbox.json("check --arch sm_90").exits(1).blames(),
+        ["error arch-cannot-run closed app", "warning missing-line-info closed app"]
+    );
+}
+
+#[test]
 fn clang_as_the_cuda_compiler() {
     let (mut sandbox, conda) = (sandbox(), tool("conda"));
     // clang wants a toolkit in NVIDIA's layout.

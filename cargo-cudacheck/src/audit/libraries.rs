@@ -2,17 +2,22 @@
 
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
 
 use super::files::{is_vendor_library, prebuilt};
 use crate::project::{Origin, Project, Unit};
-use crate::{device_code, text};
+use crate::{device_code, os, text};
 
-/// The file that `-lNAME` means.
+/// The file that `-lNAME` means, in `dirs` or else where the linker looks by itself.
 pub fn find_library(name: &str, dirs: &[PathBuf]) -> Option<PathBuf> {
+    static DEFAULT: LazyLock<Vec<PathBuf>> = LazyLock::new(os::linker_dirs);
     let files = name
         .strip_prefix(':')
         .map_or_else(|| vec![format!("lib{name}.so"), format!("lib{name}.a")], |file| vec![file.to_owned()]);
-    dirs.iter().flat_map(|dir| files.iter().map(|file| dir.join(file))).find(|path| path.is_file())
+    dirs.iter()
+        .chain(DEFAULT.iter())
+        .flat_map(|dir| files.iter().map(|file| dir.join(file)))
+        .find(|path| path.is_file())
 }
 
 /// The libraries that have a unit already.

@@ -9,7 +9,7 @@ use super::helpers;
 use super::invoke::{self, Messages};
 use crate::audit::{self, Libraries};
 use crate::project::{Project, Unit};
-use crate::{os, text, work_dir};
+use crate::{text, work_dir};
 
 /// A package's name, with its version if two were built.
 pub fn unit_name(package: &Package, built: &[&Package]) -> String {
@@ -154,8 +154,7 @@ fn compiles_at_run_time(project: &Project, built: &[&Package], index: usize, mes
 fn add_libraries(project: &mut Project, built: &[&Package], messages: &Messages, is_output: &dyn Fn(&Path) -> bool) {
     let mut libraries = Libraries::default();
     // The linker searches the folders of all build scripts.
-    let everywhere: Vec<PathBuf> =
-        messages.scripts.values().flatten().flat_map(invoke::search_dirs).chain(os::system_library_dirs()).collect();
+    let everywhere: Vec<PathBuf> = messages.scripts.values().flatten().flat_map(invoke::search_dirs).collect();
     for (index, package) in built.iter().enumerate() {
         for script in messages.scripts_of(&package.id) {
             let dirs = [invoke::search_dirs(script), everywhere.clone()].concat();

@@ -16,6 +16,13 @@ fn unversioned(path: &Path) -> String {
     text::pattern!(r"\.so(\.[\w]+)+$").replace(&text::lossy(path), ".so").into_owned()
 }
 
+/// The compiler's own libraries hold no kernels, and lie where only it looks.
+fn is_runtime(name: &str) -> bool {
+    const NAMES: &str =
+        r"^(c|m|dl|rt|util|pthread|gcc(_s|_eh)?|g?omp|gfortran|quadmath|atomic|[a-z]+san|gcov|(std)?c\+\+\w*)$";
+    text::pattern!(NAMES).is_match(name)
+}
+
 /// The files on the target's link line, each with the backtrace of the call that put it there.
 fn link_line(reply: &Reply, target: &Target) -> Vec<(PathBuf, Option<usize>)> {
     let dir = reply.command_dir(target);
@@ -28,15 +35,11 @@ fn link_line(reply: &Reply, target: &Target) -> Vec<(PathBuf, Option<usize>)> {
         .map(|folder| text::normalize(&dir.join(folder)))
         .collect();
     let file = |word: &str| match word.strip_prefix("-l") {
-        // One that is not there yet will be made by the build.
+        Some(name) if is_runtime(name) => None,
+        // One that is not there yet may be made by the build. If not, it cannot be read, and so is unknown.
         Some(name) => audit::find_library(name, &search).or_else(|| {
-            let made_in = search.iter().find(|folder| {
-                folder.starts_with(&reply.build)
-                    && !text::pattern!(r"^(c|m|dl|rt|pthread|gomp|stdc\+\+)$").is_match(name)
-            })?;
-            audit::find_library(name, &crate::os::system_library_dirs())
-                .is_none()
-                .then(|| made_in.join(format!("lib{name}.a")))
+            let made_in = search.iter().find(|folder| folder.starts_with(&reply.build));
+            Some(made_in.map_or(format!("lib{name}.so").into(), |folder| folder.join(format!("lib{name}.a"))))
         }),
         None => {
             let path = word
