@@ -119,6 +119,25 @@ fn a_prebuilt_program_and_the_line_for_its_offset() {
     sandbox.json("exec -- sh -c 'sleep 12; ./twin clean'").exits(0);
 }
 
+#[test]
+fn what_the_sanitizer_passes_over_in_silence_is_not_clean() {
+    let sandbox = zoo();
+    let nested = "__global__ void child() {}\n__global__ void parent() { child<<<1, 1>>>(); }\nint main() { parent<<<1, 1>>>(); return cudaDeviceSynchronize(); }";
+    sandbox.write("nested.cu", nested);
+    sandbox.ok("nvcc -arch=native -lineinfo zoo.cu -o zoo & nvcc -arch=native -rdc=true nested.cu -o nested; wait");
+    sandbox.json("exec ./zoo neighbour").exits(1);
+    sandbox.json("exec env NV_COMPUTE_SANITIZER_BINARY_PATCHING=0 ./zoo neighbour").exits(3).says("turns memcheck off");
+    sandbox
+        .sh("NV_COMPUTE_SANITIZER_MAX_RACECHECK_HAZARDS=0 cargo-cudacheck exec --tool racecheck ./zoo race")
+        .exits(3);
+    sandbox.json("exec --sanitizer-arg=--kernel-name=kns=typo ./zoo neighbour").names("check-not-run");
+    let all = sandbox.json("exec --tool all ./nested").exits(3).says("Dynamic Parallelism");
+    assert_eq!(
+        Vec::from_iter(all.runs().into_iter().map(|(_, status)| status)),
+        ["clean", "not-checked", "not-checked", "not-checked"]
+    );
+}
+
 /// It takes all of the GPU's memory, so `run.sh` starts it after the others.
 #[test]
 fn alone_a_program_that_fits_only_without_padding() {

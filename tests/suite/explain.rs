@@ -221,3 +221,35 @@ fn fingerprints_survive_lines_added_above_and_another_folder() {
     // Users store it, so this very value must never change.
     assert_eq!([fingerprint("here", 0), fingerprint("there", 5)], ["ecaa175aad26ac1d"; 2]);
 }
+
+#[test]
+fn a_warning_that_the_tool_cannot_follow_is_no_finding_and_not_clean() {
+    let sandbox = bare();
+    for (warning, cure) in [
+        ("CUDA Dynamic Parallelism is not supported by the selected tool", "only memcheck"),
+        ("Detected overflow of tracked cuda::barrier structures. Results might be incorrect.", "--num-cuda-barriers"),
+    ] {
+        let summary = "RACECHECK SUMMARY: 1 hazard displayed (0 errors, 1 warning)";
+        let log = marked(&format!("COMPUTE-SANITIZER\nWarning: {warning}\n\n{summary}"));
+        assert_eq!(explain(&sandbox, log).exits(3).says(cure).findings(), []);
+    }
+}
+
+#[test]
+fn rarer_shapes_of_records() {
+    let sandbox = bare();
+    let read = |records: &str, count: u32| {
+        explain(&sandbox, marked(&format!("COMPUTE-SANITIZER\n{records}\n\nERROR SUMMARY: {count} errors")))
+    };
+    let place =
+        |outcome: Outcome| ["function", "offset", "line"].map(|field| outcome.list("findings")[0][field].clone());
+    let colon = read("Invalid __global__ write of size 4 bytes\n    at fill():0x160 in fill.cu:6", 1);
+    assert_eq!(place(colon), [json!("fill()"), json!(0x160), json!(6)]);
+
+    let remote = |kernel: &str| {
+        let cause = "Address 0x1000400 is located in a block that might have already exited";
+        format!("Potential invalid __shared__ read of size 4 bytes\n    at {kernel}()+0x10 in a.cu:1\n    {cause}\n\n")
+    };
+    assert_eq!(read(&(remote("first") + &remote("second")), 2).exits(1).list("findings")[1]["after_fault"], false);
+    read("CUDA API Error: Fabric handle support is dependent on IMEX channels.", 1).exits(0).says("known false report");
+}

@@ -146,3 +146,33 @@ fn each_rank_has_its_own_log() {
     sandbox.cmake("NONE", "add_test(NAME parallel COMMAND mpiexec -n 2 did clean)").json("").exits(0);
     sandbox.sh("LOST=1 cargo-cudacheck --format json").exits(3).says("rank 1 left no log");
 }
+
+#[test]
+fn a_variable_that_turns_the_tool_off_is_never_clean() {
+    let sandbox = with_stand_ins();
+    let with =
+        |options: &str, setting: &str| exec(&sandbox, options, &format!("NV_COMPUTE_SANITIZER_{setting} did clean"));
+    let off =
+        with("", "BINARY_PATCHING=0").exits(3).names("sanitizer-unproven").says("BINARY_PATCHING=0 turns memcheck off");
+    assert_eq!(off.runs(), [("script", "not-checked")]);
+    with("", "BINARY_PATCHING=1").exits(0);
+    with("", "MAX_RACECHECK_HAZARDS=0").exits(0);
+    with("--tool racecheck", "MAX_RACECHECK_HAZARDS=0").exits(3);
+    with("--tool racecheck", "MAX_RACECHECK_HAZARDS=20000000").exits(0);
+    // The proof was made and kept without it.
+    sandbox.sh("NV_COMPUTE_SANITIZER_BINARY_PATCHING=0 cargo-cudacheck exec did clean").exits(3);
+}
+
+#[test]
+fn what_the_sanitizer_leaves_out_is_named() {
+    let sandbox = with_stand_ins();
+    for filter in ["--kernel-name=kns=typo", "--launch-skip=9", "--target-processes-filter=other"] {
+        exec(&sandbox, &format!("--sanitizer-arg={filter}"), "did clean").exits(0).names("check-not-run");
+    }
+    assert!(exec(&sandbox, "--sanitizer-arg=--launch-timeout=9", "did clean").exits(0).list("diagnostics").is_empty());
+    exec(&sandbox, "--sanitizer-arg=--quiet", "did clean").exits(2).says("summary");
+    sandbox.ok("echo 'int f;' | cc -shared -xc - -o libnvoptix.so.1");
+    let traces = |options: &str| exec(&sandbox, options, "LD_PRELOAD=$PWD/libnvoptix.so.1 did clean").exits(0);
+    traces("--tool initcheck").says("did not check the launches of OptiX");
+    assert!(traces("").list("diagnostics").is_empty());
+}

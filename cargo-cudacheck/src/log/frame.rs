@@ -51,7 +51,7 @@ impl Frame {
         let text = text.trim();
         if let Some(found) = pattern!(r"^0x([0-9a-f]+) in (.*)$").captures(text) {
             Self::located(&found[2], hex(&found[1]))
-        } else if let Some(found) = pattern!(r"^(.*?)\+0x([0-9a-f]+)( in .*)?$").captures(text) {
+        } else if let Some(found) = pattern!(r"^(.*?)[+:]0x([0-9a-f]+)( in .*)?$").captures(text) {
             Self::located(&format!("{}{}", &found[1], found.get(3).map_or("", |place| place.as_str())), hex(&found[2]))
         } else if let Some(found) = pattern!(r"^(.*?) \(.* : 0x([0-9a-f]+)\)$").captures(text) {
             Self::located(&found[1], hex(&found[2]))

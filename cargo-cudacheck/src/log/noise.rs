@@ -70,6 +70,10 @@ impl Triage {
             Kind::ApiError if pattern!(r"Kernel \(\$.*\) cannot be found in library").is_match(&record.headline) => {
                 Some("a known false report of this sanitizer on code from an older toolkit".to_owned())
             }
+            // NVIDIA lists it for drivers 615.00 to 615.70. A call that did fail has a record of its own.
+            Kind::ApiError if record.headline.contains("Fabric handle support is dependent on IMEX") => {
+                Some("a known false report of this driver on code from an older toolkit".to_owned())
+            }
             _ => None,
         }
     }

@@ -122,6 +122,8 @@ impl Record {
             self.kind,
             Kind::InvalidRead | Kind::InvalidWrite | Kind::Assert | Kind::Other | Kind::StreamOrder | Kind::Barrier
         );
-        is_fault && !self.device.is_empty() && !self.headline.starts_with("Warning")
+        // racecheck reports an access to a block that is not there, and lets the kernel go on.
+        let goes_on = self.headline.starts_with("Warning") || self.mentions("in a block that might");
+        is_fault && !self.device.is_empty() && !goes_on
     }
 }

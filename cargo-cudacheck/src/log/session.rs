@@ -53,7 +53,9 @@ impl Event {
         let remark = pattern!(
             r"^(LEAK SUMMARY|(ERROR|RACECHECK) SUMMARY|This tool is deprecated|Please use the compute-sanitizer|Default timeout can be|Tracking kernels launched by child|The application may have hit|Variable environment|No CUDA-MEMCHECK results|(Process ID|Process Name|Creation Time|OS|System|CPU|Computer|Compute Sanitizer version|CUDA version|Display driver version)\b[\w ]*:)"
         );
-        let trouble = pattern!(r"^(Internal (Sanitizer|Memcheck) Error|Fatal\b|(Error|ERROR): )");
+        let trouble = pattern!(
+            r"^(Internal (Sanitizer|Memcheck) Error|Fatal\b|(Error|ERROR): |Warning: .*(not supported|might be incorrect|undetected))"
+        );
         Some(match line {
             "COMPUTE-SANITIZER" | "CUDA-MEMCHECK" => Self::Banner,
             _ if line.contains("terminated before first instrumented") => Self::NoCudaCall,
@@ -193,7 +195,15 @@ impl Session {
         } else if failed(&[100]) {
             (Code::NoGpu, "the program found no GPU".to_owned(), "check `nvidia-smi` and CUDA_VISIBLE_DEVICES")
         } else if let Some(words) = trouble {
-            let help = "if it lacked memory, pass `--force-synchronization-limit 1` to it; if it timed out, `--launch-timeout 0`";
+            let help = match words {
+                _ if words.contains("Dynamic Parallelism") => "only memcheck follows kernels that kernels launch",
+                _ if words.contains("cuda::barrier") => {
+                    "tell it how many barriers a block uses, with `--num-cuda-barriers`"
+                }
+                _ => {
+                    "if it lacked memory, pass `--force-synchronization-limit 1` to it; if it timed out, `--launch-timeout 0`"
+                }
+            };
             (Code::LogIncomplete, format!("the sanitizer could not check everything: {words}"), help)
         } else if !self.has_summary() {
             let help = "the run was killed or hung, or this is an excerpt; what came after is not known";

@@ -14,7 +14,7 @@ use super::{Options, Streams, mpi};
 use crate::log::{self, Log};
 use crate::process::{self, End};
 use crate::suite::Test;
-use crate::toolkit::Sanitizer;
+use crate::toolkit::{Sanitizer, Tool};
 use crate::{os, text, work_dir};
 
 pub struct Process {
@@ -24,9 +24,12 @@ pub struct Process {
     pub log: Log,
     /// `None` if the sanitizer never ran the watcher to its end.
     pub exit: Option<Exit>,
+    /// What the hook noted: each library that was loaded, and each variable that is meant for the sanitizer.
+    pub loaded: String,
 }
 
 pub struct Attempt {
+    pub tool: Tool,
     pub end: End,
     pub seconds: f64,
     pub processes: Vec<Process>,
@@ -40,7 +43,8 @@ impl Process {
     fn read(rank: Option<u32>, stem: PathBuf) -> Self {
         let mut log = File::open(stem.with_extension("log")).and_then(log::read).unwrap_or_default();
         crate::symbolize::expand_inlined(&mut log);
-        Self { rank, log, exit: text::read_json(&stem.with_extension("exit")).ok(), stem }
+        let loaded = text::read(&stem.with_extension("loaded")).unwrap_or_default();
+        Self { rank, log, loaded, exit: text::read_json(&stem.with_extension("exit")).ok(), stem }
     }
 }
 
@@ -103,7 +107,7 @@ impl Attempt {
         } else {
             (vec![Process::read(None, logs.join("sanitizer"))], Vec::new())
         };
-        Ok(Self { end, seconds, processes, missing_ranks, output, has_launcher })
+        Ok(Self { tool: mode.tool, end, seconds, processes, missing_ranks, output, has_launcher })
     }
 
     /// The files that hold what the program printed.
@@ -114,6 +118,10 @@ impl Attempt {
 
     pub fn last_output(&self) -> String {
         self.outputs().map(|file| text::tail(&file, 20)).find(|tail| !tail.is_empty()).unwrap_or_default()
+    }
+
+    pub fn has_loaded(&self, part_of_path: &str) -> bool {
+        self.processes.iter().any(|process| process.loaded.contains(part_of_path))
     }
 
     pub fn sessions(&self) -> impl Iterator<Item = &log::Session> {

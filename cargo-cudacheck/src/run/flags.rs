@@ -3,7 +3,7 @@
 use anyhow::{Result, ensure};
 
 use super::Options;
-use crate::diagnostic::{Code, Diagnostic};
+
 use crate::toolkit::{Sanitizer, Tool};
 
 /// What one attempt asks of the sanitizer.
@@ -45,6 +45,9 @@ pub fn check_arguments(arguments: &[String]) -> Result<()> {
             "`{flag}` cannot be passed to the sanitizer: the check depends on its value"
         );
     }
+    for flag in ["--quiet", "-q"] {
+        ensure!(!is_given(arguments, flag), "`{flag}` cannot be passed to the sanitizer: it drops the closing summary");
+    }
     Ok(())
 }
 
@@ -68,21 +71,4 @@ pub fn flags(sanitizer: &Sanitizer, mode: Mode, options: &Options) -> Vec<String
         .into_iter()
         .filter(|(flag, _, applies)| *applies && sanitizer.has(flag) && !is_given(&options.sanitizer_args, flag));
     usable.flat_map(|(flag, value, _)| [flag.to_owned(), value]).chain(options.sanitizer_args.iter().cloned()).collect()
-}
-
-/// The checks that this version cannot make.
-pub fn lacking(sanitizer: &Sanitizer, options: &Options) -> Vec<Diagnostic> {
-    let memcheck = options.tools.contains(&Tool::Memcheck);
-    let checks = [
-        ("--padding", "overruns into a neighbouring allocation", memcheck),
-        ("--leak-check", "leaks", memcheck && options.leak_check),
-        ("--track-stream-ordered-races", "stream-ordered races", memcheck),
-        ("--destroy-on-device-error", "defects that follow a first fault", true),
-    ];
-    let lacking = checks.into_iter().filter(|(flag, _, wanted)| *wanted && !sanitizer.has(flag));
-    let describe = |(flag, check, _): (&str, &str, bool)| {
-        let message = format!("the check for {check} was not run: sanitizer {} has no `{flag}`", sanitizer.version);
-        Diagnostic::warning(Code::CheckNotRun, message).help("use a newer compute-sanitizer")
-    };
-    lacking.map(describe).collect()
 }

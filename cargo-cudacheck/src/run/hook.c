@@ -2,7 +2,7 @@
 //
 // - NVRTC honours no environment variable, so its entry points are wrapped. Each source text is saved
 //   in $CUDACHECK_SOURCES, a #line directive points at that copy, and -lineinfo joins the options.
-// - The path of each loaded library is appended to $CUDACHECK_LOADED.
+// - The path of each loaded library is appended to $CUDACHECK_LOADED, and so is each of the sanitizer's variables.
 //
 // It lives in a link namespace of its own, with a second libc, so it stays clear of malloc and stdio streams.
 #define _GNU_SOURCE
@@ -95,20 +95,26 @@ static int slot_for(uintptr_t *slots, uintptr_t original) {
     return -1;
 }
 
+static void note(char *text) {
+    int file = loaded[0] && text[0] ? open(loaded, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0644) : -1;
+    if (file < 0) return;
+    struct iovec line[] = {{text, strlen(text)}, {"\n", 1}};
+    (void)!writev(file, line, 2);
+    close(file);
+}
+
 EXPORT unsigned la_version(unsigned version) {
+    static const char prefix[] = "NV_COMPUTE_SANITIZER_";
     remember(sources, "CUDACHECK_SOURCES");
     remember(loaded, "CUDACHECK_LOADED");
+    for (char **entry = environ; entry && *entry; entry++)
+        if (strncmp(*entry, prefix, sizeof prefix - 1) == 0) note(*entry);
     return version < LAV_CURRENT ? version : LAV_CURRENT;
 }
 
 EXPORT unsigned la_objopen(struct link_map *map, Lmid_t namespace, uintptr_t *cookie) {
     (void)namespace, (void)cookie;
-    int file = loaded[0] && map->l_name[0] ? open(loaded, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0644) : -1;
-    if (file >= 0) {
-        struct iovec line[] = {{map->l_name, strlen(map->l_name)}, {"\n", 1}};
-        (void)!writev(file, line, 2);
-        close(file);
-    }
+    note(map->l_name);
     return LA_FLG_BINDFROM | (strstr(map->l_name, "nvrtc") ? LA_FLG_BINDTO : 0);
 }
 

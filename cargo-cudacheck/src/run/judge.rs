@@ -5,7 +5,7 @@ use std::fs::File;
 use super::attempt::{Attempt, Process};
 use super::outcome::{self, Ending};
 use super::watch::Exit;
-use super::{Runner, Streams, pools};
+use super::{Runner, Streams, coverage, pools};
 use crate::diagnostic::{Code, Diagnostic, Severity};
 use crate::finding::{Finding, Kind};
 use crate::log::{self, Session};
@@ -42,7 +42,7 @@ impl Attempt {
             let help = "the launcher must start every rank, and all nodes must see this program, the sanitizer and the work directory";
             return Some(Diagnostic::error(Code::LogIncomplete, message).help(help).output(self.last_output()));
         }
-        let obstacle = self.processes.iter().find_map(Process::obstacle)?;
+        let obstacle = self.processes.iter().find_map(Process::obstacle).or_else(|| coverage::switched_off(self))?;
         Some(if obstacle.code == Code::SanitizerIncomplete { obstacle.output(self.last_output()) } else { obstacle })
     }
 }
@@ -114,6 +114,7 @@ impl Runner<'_> {
         if status == Status::Clean && tool == Tool::Memcheck {
             results.note(pools::warnings(test, attempt));
         }
+        results.note(coverage::optix(attempt, self.options));
         let shows_output =
             matches!(status, Status::Failed | Status::Timeout) && self.options.streams == Streams::Captured;
         results.runs.push(Run {

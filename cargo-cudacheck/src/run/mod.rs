@@ -1,6 +1,7 @@
 //! A `Suite` to results: scheduling, time-outs and proof. It knows nothing of how things were built.
 
 mod attempt;
+mod coverage;
 mod flags;
 mod judge;
 mod libtest;
@@ -91,7 +92,8 @@ impl<'a> Runner<'a> {
     pub fn run(&self, tests: &[Test], history: &std::path::Path) -> Results {
         let mut seconds: BTreeMap<String, f64> = text::read_json(history).unwrap_or_default();
         let mut results = Results::default();
-        results.note(flags::lacking(self.sanitizer, self.options));
+        results.note(coverage::lacking(self.sanitizer, self.options));
+        results.note(coverage::filtered(self.options));
         for tool in &self.options.tools {
             let done = self.round(tests, *tool, &seconds);
             let singles: Vec<Test> = tests

@@ -5,9 +5,9 @@ use std::path::Path;
 use memchr::memmem;
 
 use super::attempt::Attempt;
+use crate::device_code;
 use crate::diagnostic::{Code, Diagnostic};
 use crate::suite::Test;
-use crate::{device_code, text};
 
 /// A pool's name, a part of the path of its library, a symbol that it leaves in a program, and how to turn it off.
 const POOLS: [(&str, &str, Option<&str>, &str); 6] = [
@@ -25,17 +25,12 @@ const POOLS: [(&str, &str, Option<&str>, &str); 6] = [
 ];
 
 pub fn warnings(test: &Test, attempt: &Attempt) -> Vec<Diagnostic> {
-    let loaded: String = attempt
-        .processes
-        .iter()
-        .filter_map(|process| text::read(&process.stem.with_extension("loaded")).ok())
-        .collect();
     let program = test.dir.as_deref().unwrap_or(Path::new("")).join(&test.command[0]);
     let defines = |symbol: &str| {
         device_code::with_file(&program, |data| Ok(memmem::find(data, symbol.as_bytes()).is_some())).unwrap_or(false)
     };
     let seen = POOLS.into_iter().filter(|(_, library, symbol, _)| {
-        (!library.is_empty() && loaded.contains(library)) || symbol.is_some_and(defines)
+        (!library.is_empty() && attempt.has_loaded(library)) || symbol.is_some_and(defines)
     });
     let warn = |(name, _, _, cure): (&str, &str, Option<&str>, &str)| {
         Diagnostic::warning(
