@@ -18,6 +18,7 @@ mod edit;
 mod explain;
 mod finding;
 mod init;
+mod linker;
 pub mod log;
 pub mod nvcc;
 mod os;

@@ -131,6 +131,18 @@ impl LineInfo {
 }
 
 impl Unit {
+    /// Somebody else's library, which may hold device code and is not there to be read.
+    pub fn unreadable(name: &str, why: &str) -> Self {
+        let why = Some(why.to_owned());
+        Self {
+            name: name.to_owned(),
+            origin: Origin::Prebuilt,
+            unknown: why.clone(),
+            doubt_if_empty: why,
+            ..Self::default()
+        }
+    }
+
     pub fn line_info(&self) -> LineInfo {
         let read = self.pieces.iter().filter(|piece| piece.lines != LineInfo::Unknown);
         match LineInfo::of(read.flat_map(|piece| [piece.lines != LineInfo::Missing, piece.lines == LineInfo::Full])) {

@@ -111,3 +111,27 @@ fn the_users_runner_and_environment_apply() {
     assert_eq!(sandbox.json("test --test whole").exits(0).runs(), [("whole::only", "clean")]);
     sandbox.json("run").exits(0);
 }
+
+#[test]
+fn run_gives_a_program_what_cargo_run_does() {
+    let mut sandbox = with_stand_ins();
+    sandbox.package(".", "app", "authors = ['a', 'b']\ndescription = 'd'\nrust-version = '1.80'\n[dependencies]\ninner.path = 'inner'\n[workspace]");
+    sandbox.package("inner", "inner", "[lib]\ncrate-type = ['dylib']").write("inner/src/lib.rs", "pub fn f() {}");
+    let main = r#"fn main() {
+        inner::f();
+        let seen = std::env::vars().filter(|(name, _)| name.starts_with("CARGO_PKG") || name.starts_with("CARGO_MANIFEST"));
+        eprintln!("{:?}", std::collections::BTreeMap::from_iter(seen));
+        std::process::Command::new("did").arg("clean").output().unwrap();
+    }"#;
+    sandbox.write("src/main.rs", main);
+    sandbox.set("RUSTFLAGS", "-C prefer-dynamic");
+    let theirs = sandbox.ok("cargo run -q").stderr;
+    sandbox.json("run").exits(0).says(&theirs);
+}
+
+#[test]
+fn a_message_of_cargos_that_cannot_be_read_is_not_passed_over() {
+    let sandbox = project();
+    sandbox.write("../bin/odd-cargo", "#!/bin/sh\ncargo \"$@\" | sed 's/\"fresh\":[a-z]*/\"fresh\":0/'\n");
+    sandbox.sh("CARGO=odd-cargo cargo-cudacheck check").exits(2).says("cargo-messages.json");
+}

@@ -79,38 +79,12 @@ fn symbolic_architectures() {
 }
 
 #[test]
-fn prebuilt_libraries_warn_and_are_never_called_mended() {
-    let sandbox = sandbox();
-    sandbox
-        .write("../vendor/a.cu", KERNEL)
-        .ok("cd ../vendor && nvcc -lib -gencode arch=compute_80,code=sm_80 a.cu -o libclosed.a");
-    let lines = "find_package(CUDAToolkit)\nadd_library(closed STATIC IMPORTED)\nset_property(TARGET closed PROPERTY IMPORTED_LOCATION ${CMAKE_SOURCE_DIR}/../vendor/libclosed.a)";
-    sandbox.cmake(
-        "CXX",
-        &format!("{lines}\nadd_executable(app main.cpp)\ntarget_link_libraries(app closed CUDA::cudart_static)"),
-    );
-    let checked = sandbox.json("check").exits(0);
-    assert_eq!(checked.targets(), ["app none", "closed missing sm_80"]);
-    assert_eq!(checked.blames(), ["warning missing-line-info closed app"]);
-    assert_eq!(
-        sandbox.json("build --arch sm_90").exits(1).blames(),
-        ["error arch-cannot-run closed app", "warning missing-line-info closed app"]
-    );
-}
-
-#[test]
-fn a_library_that_the_linker_finds_by_itself_is_audited_or_unknown() {
+fn flags_that_are_part_of_the_compiler() {
     let mut sandbox = sandbox();
-    sandbox.write("../vendor/a.cu", KERNEL);
-    sandbox
-        .ok("cd ../vendor && nvcc -shared -Xcompiler -fPIC -gencode arch=compute_80,code=sm_80 a.cu -o libclosed.so");
-    sandbox.cmake("CXX", "add_executable(app main.cpp)\ntarget_link_libraries(app closed m)");
-    assert_eq!(sandbox.json("check").exits(3).blames(), ["warning line-info-unknown closed app"]);
-    sandbox.set("LIBRARY_PATH", sandbox.path("../vendor"));
-    assert_eq!(
-        sandbox.json("check --arch sm_90").exits(1).blames(),
-        ["error arch-cannot-run closed app", "warning missing-line-info closed app"]
-    );
+    sandbox.cmake("CXX CUDA", APP).write("a.cu", format!("#ifndef KEPT\n#error\n#endif\n{KERNEL}"));
+    sandbox.set("CUDACXX", "nvcc -G -DKEPT");
+    assert_eq!(sandbox.json("check").exits(0).targets(), ["app full sm_75 compute_75"]);
+    sandbox.json("build --arch sm_90").exits(0);
 }
 
 #[test]

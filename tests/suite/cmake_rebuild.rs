@@ -102,6 +102,16 @@ fn changes_to_the_project_and_its_options_are_noticed() {
 }
 
 #[test]
+fn so_is_a_new_file_in_a_globbed_folder_outside_the_project() {
+    let sandbox = sandbox();
+    let lines =
+        "file(GLOB more CONFIGURE_DEPENDS ${CMAKE_SOURCE_DIR}/../common/*.cu)\nadd_library(all_of_them a.cu ${more})";
+    sandbox.cmake("CUDA", &format!("{lines}\nset_source_files_properties(a.cu PROPERTIES COMPILE_OPTIONS -G)"));
+    sandbox.write("../common/notes.txt", "").json("check").exits(0);
+    sandbox.write("../common/b.cu", KERNEL).json("check").exits(1).says("b.cu");
+}
+
+#[test]
 fn only_what_the_chosen_tests_need_is_built() {
     let sandbox = sandbox();
     let lines =

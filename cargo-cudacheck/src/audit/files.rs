@@ -8,7 +8,7 @@ use anyhow::{Context, Result};
 use super::artifacts::piece;
 use crate::device_code::{self, Depth, Summary};
 use crate::project::{Cure, Evidence, Origin, Piece, Project, Unit};
-use crate::{arch, text};
+use crate::{arch, linker, text};
 
 /// Whether the file is one of NVIDIA's libraries, which ship without lines and with many architectures.
 pub fn is_vendor_library(path: &Path) -> bool {
@@ -32,6 +32,12 @@ pub fn prebuilt(path: &Path) -> Unit {
     let name =
         text::pattern!(r"^lib(.+?)\.(a|so(\.\d+)*)$").captures(&file).map_or(file.clone(), |found| found[1].to_owned());
     file_unit(name, path, Origin::Prebuilt)
+}
+
+/// The unit for a library that the loader would not find, unless its name says that it is not ours to check.
+pub(super) fn unloadable(name: String) -> Option<Unit> {
+    let is_known = is_vendor_library(name.as_ref()) || linker::is_runtime(name.as_ref());
+    (!is_known).then(|| Unit::unreadable(&name, "the loader would not find it; add its folder to LD_LIBRARY_PATH"))
 }
 
 /// Gives the unit all the code in its file.
@@ -99,15 +105,10 @@ pub fn describe_files(named: &[PathBuf], archs_only: bool) -> Result<Project> {
             });
             project.units[index].links.push(linked);
         }
-        // The C library of another machine holds no kernels. Any other library might.
-        let is_system = text::pattern!(r"^(ld-linux.*|lib(c|m|dl|rt|pthread|util|gomp|gcc_s|stdc\+\+)\.so.*)$");
-        for name in
-            libraries.missing.into_iter().filter(|name| !is_vendor_library(name.as_ref()) && !is_system.is_match(name))
-        {
+        for unit in libraries.missing.into_iter().filter_map(unloadable) {
             let linked = project.units.len();
             project.units[index].links.push(linked);
-            let unknown = Some("the loader would not find it; add its folder to LD_LIBRARY_PATH".to_owned());
-            project.units.push(Unit { name, origin: Origin::Prebuilt, unknown, ..Unit::default() });
+            project.units.push(unit);
         }
     }
     Ok(project)

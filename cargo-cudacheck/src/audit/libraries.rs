@@ -2,66 +2,71 @@
 
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
-use std::sync::LazyLock;
 
-use super::files::{is_vendor_library, prebuilt};
+use super::files::{is_vendor_library, prebuilt, unloadable};
+use crate::linker::{Input, LinkLine};
 use crate::project::{Origin, Project, Unit};
-use crate::{device_code, os, text};
+use crate::{device_code, text};
 
-/// The file that `-lNAME` means, in `dirs` or else where the linker looks by itself.
-pub fn find_library(name: &str, dirs: &[PathBuf]) -> Option<PathBuf> {
-    static DEFAULT: LazyLock<Vec<PathBuf>> = LazyLock::new(os::linker_dirs);
-    let files = name
-        .strip_prefix(':')
-        .map_or_else(|| vec![format!("lib{name}.so"), format!("lib{name}.a")], |file| vec![file.to_owned()]);
-    dirs.iter()
-        .chain(DEFAULT.iter())
-        .flat_map(|dir| files.iter().map(|file| dir.join(file)))
-        .find(|path| path.is_file())
+type Site = Option<(PathBuf, u32)>;
+
+/// The libraries that have a unit already, by their file or, if they were not found, by their name.
+#[derive(Default)]
+pub struct Libraries {
+    units: HashMap<PathBuf, Option<usize>>,
+    /// Those whose own needs were followed, as link lines spell them.
+    followed: HashMap<PathBuf, Option<usize>>,
 }
 
-/// The libraries that have a unit already.
-#[derive(Default)]
-pub struct Libraries(HashMap<PathBuf, Option<usize>>);
-
 impl Libraries {
-    /// The unit for a library, with those for the libraries that it loads. `None` for the toolkit's runtime and
+    /// The unit for an input of `line`, with those for the libraries that it loads. `None` for the toolkit's runtime and
     /// NVIDIA's shared libraries. Their static ones get a unit so that their kernels are not taken for the program's.
     pub fn add(
         &mut self,
         project: &mut Project,
-        file: &Path,
-        site: impl Fn() -> Option<(PathBuf, u32)>,
+        input: &Input,
+        line: &LinkLine,
+        site: impl Fn() -> Site,
     ) -> Option<usize> {
-        if let Some(known) = self.0.get(file) {
+        let file = match input {
+            Input::File(file) => file,
+            Input::Unfound(name) => return self.unfound(project, name, site()),
+        };
+        if let Some(known) = self.followed.get(file) {
             return *known;
         }
-        let index = self.unit(project, file, site());
-        self.0.insert(file.to_owned(), index);
-        if let Some(index) = index {
-            let loaded = device_code::libraries(file).map(|libraries| libraries.found).unwrap_or_default();
-            let links = loaded
-                .iter()
-                .filter_map(|library| self.unit(project, library, site()))
-                .filter(|link| *link != index)
-                .collect();
-            project.units[index].links = links;
+        let index = self.found(project, file, site());
+        self.followed.insert(file.clone(), index);
+        let index = index?;
+        // Damage to the file is reported when its code is read.
+        let needs = device_code::libraries_near(file, &line.library_dirs()).unwrap_or_default();
+        let mut links = Vec::from_iter(needs.found.iter().filter_map(|library| self.found(project, library, site())));
+        for unit in needs.missing.into_iter().filter_map(unloadable) {
+            links.extend(self.once(project, unit.name.clone().into(), Some(Unit { site: site(), ..unit })));
         }
-        index
+        links.retain(|link| *link != index);
+        project.units[index].links = links;
+        Some(index)
     }
 
-    fn unit(&mut self, project: &mut Project, file: &Path, site: Option<(PathBuf, u32)>) -> Option<usize> {
-        *self.0.entry(file.canonicalize().unwrap_or_else(|_| file.to_owned())).or_insert_with(|| {
-            let is_vendor = is_vendor_library(file);
-            if is_vendor && text::pattern!(r"cudart|cudadevrt|culibos|\.so").is_match(&text::file_name(file)) {
-                return None;
-            }
-            project.units.push(Unit {
-                site,
-                origin: if is_vendor { Origin::Vendor } else { Origin::Prebuilt },
-                ..prebuilt(file)
-            });
+    fn once(&mut self, project: &mut Project, key: PathBuf, unit: Option<Unit>) -> Option<usize> {
+        *self.units.entry(key).or_insert_with(|| {
+            project.units.push(unit?);
             Some(project.units.len() - 1)
         })
+    }
+
+    fn found(&mut self, project: &mut Project, file: &Path, site: Site) -> Option<usize> {
+        let is_vendor = is_vendor_library(file);
+        let is_left_out =
+            is_vendor && text::pattern!(r"cudart|cudadevrt|culibos|\.so").is_match(&text::file_name(file));
+        let unit = Unit { site, origin: if is_vendor { Origin::Vendor } else { Origin::Prebuilt }, ..prebuilt(file) };
+        self.once(project, file.canonicalize().unwrap_or_else(|_| file.to_owned()), (!is_left_out).then_some(unit))
+    }
+
+    fn unfound(&mut self, project: &mut Project, name: &str, site: Site) -> Option<usize> {
+        let is_vendor = is_vendor_library(name.as_ref()) || is_vendor_library(format!("lib{name}.so").as_ref());
+        let why = "it is linked by its name, and is in none of the linker's folders that are known here";
+        self.once(project, name.into(), (!is_vendor).then(|| Unit { site, ..Unit::unreadable(name, why) }))
     }
 }

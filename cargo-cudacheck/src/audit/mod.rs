@@ -17,7 +17,7 @@ use crate::text;
 
 pub use artifacts::read_artifacts;
 pub use files::{describe_files, is_vendor_library, prebuilt};
-pub use libraries::{Libraries, find_library};
+pub use libraries::Libraries;
 pub use targets::{Target, targets};
 pub use verify::{in_need, recall, settle, shortfall};
 

@@ -5,9 +5,9 @@ use std::path::{Path, PathBuf};
 
 use cargo_metadata::{Artifact, DependencyKind, Metadata, Package, PackageId};
 
-use super::helpers;
 use super::invoke::{self, Messages};
-use crate::audit::{self, Libraries};
+use super::{helpers, links};
+use crate::audit;
 use crate::project::{Project, Unit};
 use crate::{text, work_dir};
 
@@ -47,7 +47,7 @@ pub fn describe(
         (0..built.len()).map(|index| compiles_at_run_time(&project, &built, index, messages)).collect();
     project.units.iter_mut().zip(uses_nvrtc).for_each(|(unit, uses)| unit.compiles_at_run_time = uses);
     let is_output = |file: &Path| build_dirs.iter().any(|dir| file.starts_with(dir));
-    add_libraries(&mut project, &built, messages, &is_output);
+    links::connect(&mut project, &built, messages, &is_output);
     add_dependency_paths(
         &mut project,
         metadata.workspace_members.iter().filter_map(|member| indices.get(member).copied()).collect(),
@@ -58,13 +58,6 @@ pub fn describe(
             exempt.iter().any(|name| *name == unit.name || Some(name.as_str()) == unit.name.split('@').next());
     }
     audit::read_artifacts(&project, |_, _| true, is_output)
-}
-
-/// The files that rustc read for the package's own targets.
-fn inputs(artifacts: &[Artifact], root: &Path) -> BTreeSet<PathBuf> {
-    let lists =
-        artifacts.iter().filter(|artifact| !artifact.target.is_custom_build()).flat_map(invoke::dependency_files);
-    lists.flat_map(|list| text::prerequisites(&list)).map(|file| text::normalize(&root.join(file))).collect()
 }
 
 /// The package's own files, without those of packages inside its folder.
@@ -86,13 +79,14 @@ fn unit(package: &Package, messages: &Messages, root: &Path) -> Unit {
         .iter()
         .filter_map(|artifact| Some((artifact.profile.test, artifact.executable.clone()?.into())))
         .collect();
-    let included =
-        inputs(artifacts, root).into_iter().filter(|file| !has_ending(file, &["rs", "md", "toml"]) && file.is_file());
+    let included = invoke::inputs(artifacts, root)
+        .into_iter()
+        .filter(|file| !has_ending(file, &["rs", "md", "toml"]) && file.is_file());
     // A module that a program loads by its path is in no build's list.
     let modules = package
         .source
         .is_none()
-        .then(|| own_files(package).filter(|file| has_ending(file, &["ptx", "cubin", "fatbin"])));
+        .then(|| own_files(package).filter(|file| has_ending(file, &["ptx", "cubin", "fatbin", "optixir", "ltoir"])));
     let out_dirs: BTreeSet<PathBuf> = scripts.iter().map(|script| script.out_dir.clone().into()).collect();
     let (cure, site) = helpers::cure(package);
     Unit {
@@ -141,47 +135,13 @@ fn compiles_at_run_time(project: &Project, built: &[&Package], index: usize, mes
         })
     };
     let sources = || {
-        inputs(&messages.artifacts[&built[index].id], &project.root)
+        invoke::inputs(&messages.artifacts[&built[index].id], &project.root)
             .into_iter()
             .filter(|file| has_ending(file, &["rs"]))
     };
     !helpers::is_binding(built[index])
         && project.closure(index).iter().any(is_binding)
         && sources().any(|file| calls(&file))
-}
-
-/// The libraries that build scripts link from outside their `OUT_DIR`.
-fn add_libraries(project: &mut Project, built: &[&Package], messages: &Messages, is_output: &dyn Fn(&Path) -> bool) {
-    let mut libraries = Libraries::default();
-    // The linker searches the folders of all build scripts.
-    let everywhere: Vec<PathBuf> = messages.scripts.values().flatten().flat_map(invoke::search_dirs).collect();
-    for (index, package) in built.iter().enumerate() {
-        for script in messages.scripts_of(&package.id) {
-            let dirs = [invoke::search_dirs(script), everywhere.clone()].concat();
-            for library in &script.linked_libs {
-                let (kind, name) = library.as_str().split_once('=').unwrap_or(("", library.as_str()));
-                let name = name.rsplit(':').next().unwrap_or(name);
-                let exact = if kind.contains("+verbatim") {
-                    format!(":{name}")
-                } else if kind.starts_with("static") {
-                    format!(":lib{name}.a")
-                } else {
-                    name.to_owned()
-                };
-                match audit::find_library(&exact, &dirs) {
-                    Some(file)
-                        if messages.scripts.values().flatten().any(|script| file.starts_with(&script.out_dir)) => {}
-                    Some(file) if is_output(&file) => project.units[index].loose_files.push(file),
-                    Some(file) => {
-                        let site = project.units[index].site.clone();
-                        let linked = libraries.add(project, &file, || site.clone());
-                        project.units[index].links.extend(linked);
-                    }
-                    None => {}
-                }
-            }
-        }
-    }
 }
 
 /// The shortest way to each unit from a member of the workspace that no other member depends on.

@@ -1,6 +1,6 @@
 //! Calls Cargo, and reads its messages.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
@@ -162,6 +162,12 @@ impl Invocation {
                 Message::BuildScriptExecuted(script) => {
                     messages.scripts.entry(script.package_id.clone()).or_default().push(script)
                 }
+                // A package whose message is passed over would not be audited.
+                Message::TextLine(line)
+                    if text::pattern!(r#""reason":"(compiler-artifact|build-script-executed)""#).is_match(&line) =>
+                {
+                    bail!("{} holds a message of Cargo's that cannot be read", printed.display())
+                }
                 _ => {}
             }
         }
@@ -188,4 +194,16 @@ pub fn search_dirs(script: &BuildScript) -> Vec<PathBuf> {
             text::pattern!(r"^(native|all|dependency|crate|framework)=").replace(path.as_str(), "").into_owned().into()
         })
         .collect()
+}
+
+/// The files that rustc read for the package's own targets.
+pub fn inputs(artifacts: &[Artifact], root: &Path) -> BTreeSet<PathBuf> {
+    let lists = artifacts.iter().filter(|artifact| !artifact.target.is_custom_build()).flat_map(dependency_files);
+    lists.flat_map(|list| text::prerequisites(&list)).map(|file| text::normalize(&root.join(file))).collect()
+}
+
+/// What a build script printed. The messages lack its `rustc-link-arg` and `rerun-if` lines.
+pub fn printed(script: &BuildScript) -> String {
+    let files = ["output", "run/stdout"].map(|name| script.out_dir.with_file_name(name));
+    files.iter().filter_map(|file| text::read(file.as_std_path()).ok()).collect()
 }

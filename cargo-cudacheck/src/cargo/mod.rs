@@ -7,6 +7,8 @@ pub mod capture;
 mod describe;
 mod helpers;
 mod invoke;
+mod links;
+mod programs;
 mod salt;
 mod tests;
 
@@ -38,7 +40,7 @@ impl<'a> Cargo<'a> {
     pub fn new(context: &'a Context, mut options: Options) -> Result<Self> {
         let metadata = invoke::metadata(&options, true)?;
         if let Goal::Program(name) = &context.goal {
-            tests::select_program(&metadata, &mut options, name.as_deref())?;
+            programs::select_program(&metadata, &mut options, name.as_deref())?;
         }
         Ok(Self { context, options, metadata, plain: Invocation::default(), messages: Messages::default() })
     }

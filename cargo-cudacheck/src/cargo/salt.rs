@@ -54,13 +54,9 @@ impl Salted<'_> {
     }
 
     fn watches(&self, package: &PackageId, env: &Env) -> bool {
-        let outputs = self
-            .messages
-            .scripts_of(package)
-            .iter()
-            .flat_map(|script| ["output", "run/stdout"].map(|name| script.out_dir.with_file_name(name).into()));
-        let files = outputs.chain(self.messages.artifacts[package].iter().flat_map(invoke::dependency_files));
-        files.filter_map(|file: PathBuf| text::read(&file).ok()).any(|content| {
+        let lists = self.messages.artifacts[package].iter().flat_map(invoke::dependency_files);
+        let printed = self.messages.scripts_of(package).iter().map(invoke::printed);
+        printed.chain(lists.filter_map(|file| text::read(&file).ok())).any(|content| {
             let mut watched =
                 text::pattern!(r"(?m)^(?:cargo::?rerun-if-env-changed=|# env-dep:)([^=\s]+)").captures_iter(&content);
             watched.any(|name| process::variable(env, &name[1]) != process::variable(&self.plain.env, &name[1]))

@@ -1,57 +1,27 @@
-//! A built Cargo project's tests and programs, as Cargo itself would start them.
+//! A built Cargo project's tests, as Cargo itself would start them.
 
 use std::collections::BTreeSet;
 use std::path::Path;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use cargo_metadata::{Artifact, Metadata, Package, Target};
 
 use super::capture::{self, Captured};
-use super::invoke::{self, Invocation, Messages, Options};
-use crate::build_system::pick_program;
+use super::invoke::{Invocation, Messages, Options};
 use crate::process::{self, Env};
 use crate::suite::{Harness, Outcome, Test};
 use crate::work_dir::WorkDir;
 use crate::{os, text};
 
-/// Narrows the options to the one binary or example that `run` is to start.
-pub fn select_program(metadata: &Metadata, options: &mut Options, name: Option<&str>) -> Result<()> {
-    let by_flag =
-        options.selection.iter().find_map(|flag| flag.strip_prefix("--bin=").or(flag.strip_prefix("--example=")));
-    let name = name.or(by_flag).map(str::to_owned);
-    let is_chosen = |package: &&Package| match &options.packages[..] {
-        [] => name.is_some() || metadata.workspace_default_members.contains(&package.id),
-        named => named.iter().any(|spec| spec.split('@').next() == Some(&package.name)),
-    };
-    let packages: Vec<&Package> = metadata.workspace_packages().into_iter().filter(is_chosen).collect();
-    let wants_example = options.selection.iter().any(|flag| flag.starts_with("--example="));
-    let runnable = |target: &&Target| (target.is_bin() && !wants_example) || (target.is_example() && name.is_some());
-    let programs: Vec<(&Package, &Target)> = packages
-        .iter()
-        .flat_map(|package| package.targets.iter().filter(runnable).map(move |target| (*package, target)))
-        .collect();
-    let default = packages.iter().find_map(|package| package.default_run.as_deref());
-    let name = pick_program(
-        name.as_deref().or(default),
-        &Vec::from_iter(programs.iter().map(|(_, target)| target.name.as_str())),
-    )?;
-    let (package, target) = programs.iter().find(|(_, target)| target.name == name).context("the program is gone")?;
-    options.selection = vec![format!("--{}={name}", if target.is_bin() { "bin" } else { "example" })];
-    if !metadata.workspace_default_members.contains(&package.id) {
-        options.packages = vec![package.name.to_string()];
-    }
-    Ok(())
-}
-
 pub struct Lister<'a> {
-    metadata: &'a Metadata,
+    pub(super) metadata: &'a Metadata,
     options: &'a Options,
     invocation: &'a Invocation,
-    messages: &'a Messages,
-    triple: String,
+    pub(super) messages: &'a Messages,
+    pub(super) triple: String,
     /// The user's own runner, and the `[env]` of their Cargo config.
-    runner: Vec<String>,
-    configured: Env,
+    pub(super) runner: Vec<String>,
+    pub(super) configured: Env,
 }
 
 impl<'a> Lister<'a> {
@@ -71,7 +41,7 @@ impl<'a> Lister<'a> {
         Ok(Self { metadata, options, invocation, messages, triple, runner: runner.unwrap_or_default(), configured })
     }
 
-    fn executables(&self) -> impl Iterator<Item = (&Artifact, &Path)> {
+    pub(super) fn executables(&self) -> impl Iterator<Item = (&Artifact, &Path)> {
         let mut seen = BTreeSet::new();
         let all = self
             .messages
@@ -80,43 +50,6 @@ impl<'a> Lister<'a> {
             .flatten()
             .filter_map(|artifact| Some((artifact, artifact.executable.as_ref()?.as_std_path())));
         all.filter(move |(_, path)| seen.insert(*path))
-    }
-
-    pub fn programs(&self) -> Vec<Test> {
-        let program = |(artifact, path): (&Artifact, &Path)| {
-            let package = &self.metadata[&artifact.package_id];
-            let dir = package.manifest_path.parent().map(ToString::to_string).unwrap_or_default();
-            let own = [
-                ("CARGO_MANIFEST_DIR", dir),
-                ("CARGO_PKG_NAME", package.name.to_string()),
-                ("CARGO_PKG_VERSION", package.version.to_string()),
-            ];
-            let mut env = self.configured.clone();
-            env.extend(own.map(|(name, value)| (name.to_owned(), Some(value))));
-            env.extend(
-                self.messages
-                    .scripts_of(&package.id)
-                    .iter()
-                    .flat_map(|script| &script.env)
-                    .map(|(name, value)| (name.clone(), Some(value.clone()))),
-            );
-            // As `cargo run` does, it lets the loader find the libraries that build scripts made.
-            let made = self.messages.scripts.values().flatten().flat_map(|script| {
-                invoke::search_dirs(script)
-                    .into_iter()
-                    .filter(|dir| dir.starts_with(script.out_dir.ancestors().nth(3).unwrap_or(&script.out_dir)))
-            });
-            BTreeSet::from_iter(made)
-                .iter()
-                .for_each(|dir| process::prepend_path(&mut env, os::LIBRARY_PATH_VARIABLE, dir));
-            Test {
-                name: artifact.target.name.clone(),
-                command: [&self.runner[..], &[text::lossy(path)]].concat(),
-                env,
-                ..Test::default()
-            }
-        };
-        self.executables().filter(|(artifact, _)| !artifact.profile.test).map(program).collect()
     }
 
     pub fn tests(&self, work: &WorkDir) -> Result<Vec<Test>> {

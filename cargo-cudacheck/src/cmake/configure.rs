@@ -83,6 +83,8 @@ impl Setup {
         arguments.extend(users_include.map(|file| format!("-DCUDACHECK_USERS_INCLUDE={file}")));
         // The module's test wrapper would start a sanitizer inside ours.
         arguments.push("-DCUDA_SANITIZE_TESTS=OFF".to_owned());
+        // Objects and rules are looked for in `CMakeFiles/TARGET.dir`.
+        arguments.push("-DCMAKE_INTERMEDIATE_DIR_STRATEGY=FULL".to_owned());
         env.extend(preset_env.clone());
         env.insert("CCACHE_DISABLE".to_owned(), Some("1".to_owned()));
         Ok(Self { cmake, source: source.to_owned(), inherited, arguments, env, preset_env })
@@ -91,9 +93,11 @@ impl Setup {
     pub fn configure(&self, dir: &Path, defines: &[String], env: &Env, detection: Option<&Detection>) -> Result<Reply> {
         let (replay, contain, stamp_file) =
             (dir.join("cudacheck-cache.cmake"), dir.join("cudacheck-contain.cmake"), dir.join("cudacheck-stamp.json"));
+        let probes = dir.join("cudacheck-probes.cmake");
         let inherited = self.inherited.as_ref().map(|cache| cache.replay(dir, |_| true)).unwrap_or_default();
         work_dir::write(&replay, inherited + detection.map_or("", |detection| &detection.script))?;
         work_dir::write(&contain, include_str!("contain.cmake"))?;
+        work_dir::write(&probes, include_str!("probes.cmake"))?;
         file_api::request(dir)?;
         let mut command = Command::new(&self.cmake);
         command
@@ -114,7 +118,8 @@ impl Setup {
         if let Some(reply) = is_current.then(|| Reply::read(dir).ok()).flatten() {
             return Ok(reply);
         }
-        // A cache would keep what the user has stopped asking for, and a failed configure would keep the last reply.
+        // A cache would keep what the user has stopped asking for. A reply is CMake's to remove, but it would keep a
+        // damaged one, and no other client reads this directory.
         for stale in [&stamp_file, &dir.join("CMakeCache.txt"), &dir.join(file_api::FACTS)] {
             let _ = fs::remove_file(stale);
         }
@@ -126,7 +131,7 @@ impl Setup {
         let reply = Reply::read(dir)?;
         let presets = ["CMakePresets.json", "CMakeUserPresets.json"].map(|name| self.source.join(name));
         let own = reply.inputs.iter().filter(|input| !input.starts_with(dir)).cloned();
-        let inputs: Vec<PathBuf> = own.chain(presets).chain([replay, contain, self.cmake.clone()]).collect();
+        let inputs: Vec<PathBuf> = own.chain(presets).chain([replay, contain, probes, self.cmake.clone()]).collect();
         let texts = inputs.iter().filter(|input| **input != self.cmake).filter_map(|input| text::read(input).ok());
         let read = |content: String| {
             Vec::from_iter(text::pattern!(r"(?i)env\{(\w+)\}").captures_iter(&content).map(|found| found[1].to_owned()))
@@ -151,7 +156,8 @@ impl Setup {
             .map(|(name, value)| format!("{name}={value}"));
         // `file(GLOB)` and `if(EXISTS)` depend on which files there are.
         let is_source = |file: &String| {
-            text::pattern!(r"(?i)\.(cu|cuh|c|cc|cpp|cxx|h|hpp|f90|cmake)$|CMakeLists\.txt$").is_match(file)
+            text::pattern!(r"(?i)\.(cu|cuh|c|cc|cpp|cxx|h|hpp|f90|cmake|ptx|cubin|fatbin|a|so)$|CMakeLists\.txt$")
+                .is_match(file)
         };
         let files = work_dir::project_files(&self.source).map(text::lossy).filter(is_source);
         text::digest(

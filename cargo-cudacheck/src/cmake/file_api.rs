@@ -1,6 +1,6 @@
 //! The reply of CMake's File API, and the properties that `contain.cmake` adds to it.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
@@ -10,6 +10,7 @@ use serde::Deserialize;
 use crate::{text, work_dir};
 
 pub const FACTS: &str = "cudacheck-facts.txt";
+const PROBE: &str = "cudacheck-probe-";
 
 pub struct Reply {
     pub source: PathBuf,
@@ -18,7 +19,7 @@ pub struct Reply {
     /// The programs of the CMake that wrote it, without any wrapper.
     pub cmake: PathBuf,
     pub ctest: PathBuf,
-    /// The files that configuring read, without CMake's own.
+    /// The files that configuring read, without CMake's own, and the folders that it globbed with `CONFIGURE_DEPENDS`.
     pub inputs: Vec<PathBuf>,
     pub configurations: Vec<Configuration>,
     /// By target, or by the empty name for the project's variables.
@@ -50,6 +51,9 @@ pub struct Target {
     #[serde(default)]
     pub dependencies: Vec<Dependency>,
     backtrace_graph: BacktraceGraph,
+    /// For a library that nothing else links, the program that `probes.cmake` made up to link it.
+    #[serde(skip)]
+    pub probe: Option<Box<Target>>,
 }
 
 #[derive(Deserialize)]
@@ -145,6 +149,16 @@ impl Target {
     }
 }
 
+/// Takes each probe out of the list, and gives it to its library.
+fn with_probes(all: Vec<Target>) -> Vec<Target> {
+    let (probes, mut targets): (Vec<Target>, Vec<Target>) =
+        all.into_iter().partition(|target| target.name.starts_with(PROBE));
+    let mut probes: HashMap<String, Target> =
+        probes.into_iter().map(|probe| (probe.name[PROBE.len()..].to_owned(), probe)).collect();
+    targets.iter_mut().for_each(|target| target.probe = probes.remove(&target.name).map(Box::new));
+    targets
+}
+
 pub fn reply_dir(build: &Path) -> PathBuf {
     build.join(".cmake/api/v1/reply")
 }
@@ -170,6 +184,14 @@ impl Reply {
         #[derive(Deserialize)]
         struct Files {
             inputs: Vec<Input>,
+            #[serde(default, rename = "globsDependent")]
+            globs: Vec<Glob>,
+        }
+        #[derive(Deserialize)]
+        struct Glob {
+            expression: PathBuf,
+            #[serde(default)]
+            paths: Vec<PathBuf>,
         }
         #[derive(Deserialize)]
         struct Input {
@@ -199,7 +221,7 @@ impl Reply {
         let read = |listed: Listed| {
             let targets: Result<Vec<Target>> =
                 listed.targets.par_iter().map(|target| text::read_json(&dir.join(&target.json_file))).collect();
-            Ok(Configuration { name: listed.name, targets: targets? })
+            Ok(Configuration { name: listed.name, targets: with_probes(targets?) })
         };
 
         let mut facts: HashMap<String, HashMap<String, String>> = HashMap::new();
@@ -210,6 +232,10 @@ impl Reply {
         {
             facts.entry(owner.to_owned()).or_default().entry(name.to_owned()).or_insert(value.to_owned());
         }
+        let globbed = files.globs.iter().flat_map(|glob| glob.paths.iter().chain([&glob.expression]));
+        let globbed: BTreeSet<PathBuf> = globbed
+            .filter_map(|path| Some(path.parent().filter(|dir| dir.is_absolute() && dir.is_dir())?.to_owned()))
+            .collect();
         let program = |name: &str| PathBuf::from(index["cmake"]["paths"][name].as_str().unwrap_or(name));
         Ok(Self {
             cmake: program("cmake"),
@@ -220,6 +246,7 @@ impl Reply {
                 .into_iter()
                 .filter(|input| !input.is_cmake)
                 .map(|input| model.paths.source.join(input.path))
+                .chain(globbed)
                 .collect(),
             configurations: model.configurations.into_iter().map(read).collect::<Result<_>>()?,
             source: model.paths.source,

@@ -14,8 +14,8 @@ use crate::text;
 pub struct Flags<'a> {
     reply: &'a Reply,
     compiler: Option<Compiler>,
-    /// What the environment adds to each call of nvcc.
-    added: Vec<String>,
+    /// What each call of the compiler has before and after a target's own flags.
+    added: (Vec<String>, Vec<String>),
     /// Why the flags of all CUDA sources, and of all C++ sources, are not the whole story.
     cuda_wrapper: Option<String>,
     host_wrapper: Option<String>,
@@ -45,13 +45,20 @@ impl<'a> Flags<'a> {
     pub fn new(reply: &'a Reply, env: &Env) -> Self {
         let compiler = compiler(reply);
         let is_nvcc = compiler.as_ref().is_some_and(|compiler| compiler.dialect == Dialect::Nvcc);
-        let variables = ["NVCC_PREPEND_FLAGS", nvcc::APPEND_FLAGS].into_iter().filter(|_| is_nvcc);
-        let added = variables.filter_map(|name| shlex::split(&process::variable(env, name)?)).flatten().collect();
+        let variable = |name: &str| {
+            process::variable(env, name).filter(|_| is_nvcc).and_then(|flags| shlex::split(&flags)).unwrap_or_default()
+        };
+        // As in `CUDACXX="nvcc -G"` and `CXX="ccache nvcc_wrapper"`.
+        let arguments =
+            |compiler: &str| reply.fact("", &format!("{compiler}_ARG1")).and_then(shlex::split).unwrap_or_default();
+        let added =
+            ([variable("NVCC_PREPEND_FLAGS"), arguments("CMAKE_CUDA_COMPILER")].concat(), variable(nvcc::APPEND_FLAGS));
         let wrapper = |variable: &str, sign: &regex::Regex| {
-            let program = reply.fact("", variable)?;
-            let is_suspect =
-                script(program).is_some_and(|script| sign.is_match(&script)) || sign.is_match(text::base_name(program));
-            is_suspect.then(|| format!("it is compiled through {program}, which may add or change flags"))
+            let words = std::iter::once(reply.fact("", variable)?.to_owned()).chain(arguments(variable));
+            let program = words.filter(|word| !word.starts_with('-')).find(|program| {
+                script(program).is_some_and(|script| sign.is_match(&script)) || sign.is_match(text::base_name(program))
+            })?;
+            Some(format!("it is compiled through {program}, which may add or change flags"))
         };
         let cuda_wrapper = wrapper(
             "CMAKE_CUDA_COMPILER",
@@ -72,7 +79,7 @@ impl<'a> Flags<'a> {
         self.compiler.as_ref().is_some_and(|compiler| compiler.dialect == Dialect::Clang)
     }
 
-    fn piece(&self, target: &Target, mut words: Vec<String>) -> Result<Piece> {
+    fn piece(&self, target: &Target, words: Vec<String>) -> Result<Piece> {
         let compiler = self.compiler.as_ref().context("its CUDA compiler was not found")?;
         let modes = [
             ("CUDA_PTX_COMPILATION", "-ptx"),
@@ -83,7 +90,7 @@ impl<'a> Flags<'a> {
             .into_iter()
             .find(|(property, _)| self.reply.is_on(target, property) && !self.is_clang())
             .map_or("-c", |(_, flag)| flag);
-        words.extend(self.added.iter().cloned().chain([mode.to_owned()]));
+        let words = [&self.added.0[..], &words, &self.added.1, &[mode.to_owned()]].concat();
         let line = CommandLine::parse(
             compiler.dialect,
             &nvcc::expand(compiler.dialect, &words, &self.reply.command_dir(target))?,
@@ -167,5 +174,5 @@ impl<'a> Flags<'a> {
 
 /// Whether the file is device code, or an object that may hold some.
 pub fn may_be_device_code(path: &Path) -> bool {
-    text::pattern!(r"(?i)\.(o|obj|ptx|cubin|fatbin)$").is_match(&text::lossy(path))
+    text::pattern!(r"(?i)\.(o|obj|ptx|cubin|fatbin|optixir|ltoir)$").is_match(&text::lossy(path))
 }

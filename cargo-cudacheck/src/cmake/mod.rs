@@ -213,7 +213,8 @@ fn redirections(cache: &Cache, plan: &Plan) -> Result<Vec<String>> {
     };
     let names = cache.settings().filter(is_real).map(|(name, ..)| name).chain(["CUDACHECK_COMPILER"]);
     let root = is_nvcc.then(|| format!("-DCUDACHECK_REAL_ROOT={}", plan.compiler.root().display()));
-    Ok(names.map(|name| format!("-D{name}={}", ours.display())).chain(root).collect())
+    let arguments = cache.get("CMAKE_CUDA_COMPILER_ARG1").map(|words| format!("-DCMAKE_CUDA_COMPILER_ARG1={words}"));
+    Ok(names.map(|name| format!("-D{name}={}", ours.display())).chain(root).chain(arguments).collect())
 }
 
 /// If the project or its toolchain file sets another compiler than the detected one, CMake drops the whole cache.

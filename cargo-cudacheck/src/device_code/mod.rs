@@ -23,7 +23,7 @@ use crate::os;
 
 pub use cubin::{Cubin, Symbol};
 pub use line_table::{LineTable, SourceLine};
-pub use needed::{Libraries, libraries, libraries_with};
+pub use needed::{Libraries, libraries, libraries_near, libraries_with};
 
 /// The most that one image may take when unpacked. The largest in cuBLASLt 12.9 has 16 MiB.
 pub const MAX_IMAGE_SIZE: u64 = 1 << 30;

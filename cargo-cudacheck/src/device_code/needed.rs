@@ -70,6 +70,16 @@ pub fn libraries(file: &Path) -> Result<Libraries> {
     libraries_with(file, &std::env::var_os(os::LIBRARY_PATH_VARIABLE).unwrap_or_default())
 }
 
+/// The same for a file that is loaded in a setting not known yet. If it lacks something, `dirs` are searched too.
+pub fn libraries_near(file: &Path, dirs: &[PathBuf]) -> Result<Libraries> {
+    let plain = libraries(file)?;
+    if plain.missing.is_empty() {
+        return Ok(plain);
+    }
+    let own = std::env::var_os(os::LIBRARY_PATH_VARIABLE).unwrap_or_default();
+    libraries_with(file, &std::env::join_paths(std::env::split_paths(&own).chain(dirs.iter().cloned())).unwrap_or(own))
+}
+
 /// The same, with this value for `LD_LIBRARY_PATH`.
 pub fn libraries_with(file: &Path, variable: &std::ffi::OsStr) -> Result<Libraries> {
     static SYSTEM: LazyLock<Vec<PathBuf>> = LazyLock::new(os::system_library_dirs);
