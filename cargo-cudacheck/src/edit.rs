@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 
-use crate::{text, work_dir};
+use crate::{files, text};
 
 const MARK: &str = "\u{feff}";
 
@@ -48,6 +48,6 @@ impl Edit {
                 (_, _, added) => new[added].concat().replace('\n', end),
             };
         }
-        work_dir::write(&self.path, content)
+        files::write(&self.path, content)
     }
 }

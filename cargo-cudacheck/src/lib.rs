@@ -16,6 +16,7 @@ pub mod device_code;
 pub mod diagnostic;
 mod edit;
 mod explain;
+mod files;
 mod finding;
 mod init;
 mod linker;

@@ -16,6 +16,7 @@ use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 pub const DRIVER_LIBRARY: &str = "libcuda.so.1";
 pub const DRIVER_BANNER: &str = "/proc/driver/nvidia/version";
 pub const LIBRARY_PATH_VARIABLE: &str = "LD_LIBRARY_PATH";
+pub const PATH_SEPARATOR: &str = ":";
 pub const AUDIT_VARIABLE: &str = "LD_AUDIT";
 
 static INTERRUPTED: LazyLock<Arc<AtomicBool>> = LazyLock::new(Arc::default);

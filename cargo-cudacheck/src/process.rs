@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
-use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitStatus, Stdio};
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -11,7 +10,7 @@ use std::time::{Duration, Instant, SystemTime};
 use anyhow::{Context, Result};
 
 use crate::diagnostic::{Code, Diagnostic};
-use crate::{os, text, ui};
+use crate::{files, os, text, ui};
 
 /// Changes to the environment. `None` removes a variable.
 pub type Env = BTreeMap<String, Option<String>>;
@@ -32,7 +31,7 @@ pub fn variable(env: &Env, name: &str) -> Option<String> {
 
 /// Puts `dir` first in a search path.
 pub fn prepend_path(env: &mut Env, name: &str, dir: &Path) {
-    let rest = variable(env, name).filter(|rest| !rest.is_empty()).map(|rest| format!(":{rest}"));
+    let rest = variable(env, name).filter(|rest| !rest.is_empty()).map(|rest| os::PATH_SEPARATOR.to_owned() + &rest);
     env.insert(name.to_owned(), Some(text::lossy(dir) + &rest.unwrap_or_default()));
 }
 
@@ -107,15 +106,11 @@ pub fn output(command: &mut Command, limit: Option<Duration>) -> Result<Output> 
     Ok(Output { end, stdout: text::read(stdout.path())?, stderr: text::read(stderr.path())? })
 }
 
-pub fn create(path: &Path) -> Result<File> {
-    File::create(path).with_context(|| format!("cannot write {}", path.display()))
-}
-
 /// Runs one step of a build. Its errors go to `log`, and so does its other output unless `stdout` is given.
 /// A failure is a `build-failed` diagnostic that quotes the tool.
 pub fn build_step(command: &mut Command, what: &str, log: &Path, stdout: Option<&Path>) -> Result<()> {
-    let file = create(log)?;
-    command.stdin(Stdio::null()).stdout(stdout.map_or_else(|| Ok(file.try_clone()?), create)?).stderr(file);
+    let file = files::create(log)?;
+    command.stdin(Stdio::null()).stdout(stdout.map_or_else(|| Ok(file.try_clone()?), files::create)?).stderr(file);
     os::own_group(command);
     let progress = ui::Progress::start("Working", 1);
     let mut shown = Instant::now();

@@ -57,6 +57,8 @@ pub struct Outcome {
     pub skip_patterns: Vec<String>,
     pub skip_code: Option<i32>,
     pub required_files: Vec<PathBuf>,
+    /// What is wrong with its definition, so that it cannot be judged.
+    pub refusal: Option<String>,
 }
 
 /// When it may run, in CTest's terms.
@@ -101,12 +103,12 @@ impl Test {
     }
 }
 
-/// The picked tests, and the set-up and clean-up tests of the fixtures that they require.
+/// The picked tests, and the set-up and clean-up tests of the fixtures that they require, unless they are disabled.
 pub fn with_fixtures(tests: &[Test], picked: impl Fn(usize) -> bool) -> Vec<Test> {
     let mut wanted: Vec<bool> = (0..tests.len()).map(picked).collect();
     let mut pending: Vec<usize> = (0..tests.len()).filter(|index| wanted[*index]).collect();
     while let Some(index) = pending.pop() {
-        for fixture in &tests[index].order.requires {
+        for fixture in tests[index].order.requires.iter().filter(|_| tests[index].skip.is_none()) {
             for (other, test) in tests.iter().enumerate() {
                 if (test.order.sets_up.contains(fixture) || test.order.cleans_up.contains(fixture)) && !wanted[other] {
                     wanted[other] = true;

@@ -155,6 +155,25 @@ fn custom_target_that_makes_ptx() {
 }
 
 #[test]
+fn ptx_that_is_assembled_in_a_second_step() {
+    let sandbox = sandbox();
+    let steps = "COMMAND ${CMAKE_CUDA_COMPILER} -ptx -arch=sm_80 ${CMAKE_SOURCE_DIR}/a.cu -o a.ptx\nCOMMAND ${CMAKE_CUDA_COMPILER} -cubin -arch=sm_80 a.ptx -o a.cubin";
+    sandbox.cmake(
+        "CUDA",
+        &format!("add_custom_command(OUTPUT a.cubin {steps})\nadd_custom_target(module ALL DEPENDS a.cubin)"),
+    );
+    assert_eq!(sandbox.json("build --arch sm_90").exits(0).targets(), ["module full sm_90 compute_80"]);
+}
+
+#[test]
+fn optix_ir_cannot_be_verified() {
+    let sandbox = sandbox();
+    sandbox
+        .cmake("CUDA", "add_library(rays OBJECT a.cu)\nset_property(TARGET rays PROPERTY CUDA_OPTIX_COMPILATION ON)");
+    assert_eq!(sandbox.json("build").exits(3).says("OptiX").targets(), ["rays unknown"]);
+}
+
+#[test]
 fn script_that_turns_a_kernel_into_a_header() {
     let sandbox = sandbox();
     sandbox

@@ -126,6 +126,17 @@ fn only_what_the_chosen_tests_need_is_built() {
 }
 
 #[test]
+fn a_program_that_a_filter_spares_is_never_run_stale() {
+    let sandbox = crate::kit::with_stand_ins();
+    let lines = "add_executable(front front.c)\nadd_executable(back back.c)\nadd_test(NAME front COMMAND front)\nadd_test(NAME back COMMAND back)";
+    let calls = |command: &str| format!("#include <stdlib.h>\nint main(void) {{ return system(\"{command}\") != 0; }}");
+    sandbox.cmake("C", lines).write("front.c", calls("./back")).write("back.c", calls("did clean"));
+    sandbox.json("").exits(0);
+    sandbox.write("back.c", calls("did leak")).json("front").exits(1).says("not found");
+    assert_eq!(sandbox.json("").exits(1).runs(), [("back", "findings"), ("front", "findings")]);
+}
+
+#[test]
 fn without_tests_the_run_commands_are_printed() {
     let sandbox = sandbox();
     sandbox.cmake("CXX CUDA", &format!("{APP}add_executable(other main.cpp a.cu)"));

@@ -74,12 +74,41 @@ fn fixtures_come_with_their_tests() {
         ("setup", "sleep 0.2; touch ready", "FIXTURES_SETUP data"),
         ("broken", "false", "FIXTURES_SETUP other"),
         ("stranded", "did clean", "FIXTURES_REQUIRED other"),
+        ("off", "did clean", "FIXTURES_REQUIRED other DISABLED ON"),
     ]);
     assert_eq!(
         sandbox.json("uses -j4").exits(0).runs(),
         [("cleanup", "no-cuda"), ("setup", "no-cuda"), ("uses", "clean")]
     );
     assert_eq!(sandbox.json("stranded").exits(1).runs(), [("broken", "failed"), ("stranded", "not-checked")]);
+    assert_eq!(sandbox.json("off").exits(3).runs(), [("off", "skipped")]);
+}
+
+#[test]
+fn a_test_whose_properties_cannot_be_followed_is_not_run() {
+    let sandbox = project(&[
+        ("operation", "did clean", "ENVIRONMENT_MODIFICATION A=append:1"),
+        ("pattern", "did clean; echo ERROR", "FAIL_REGULAR_EXPRESSION \"ERROR;(\""),
+    ]);
+    let outcome = sandbox.json("").exits(3).says("`A=append:1`").says("`(`");
+    assert_eq!(outcome.runs(), [("operation", "not-checked"), ("pattern", "not-checked")]);
+}
+
+#[test]
+fn time_outs_are_scaled_and_zero_means_none() {
+    let sandbox = project(&[
+        ("a", "true", "TIMEOUT 0"),
+        ("b", "true", "TIMEOUT 3"),
+        ("c", "true", "TIMEOUT 3 TIMEOUT_AFTER_MATCH \"50;go\""),
+    ]);
+    sandbox.json("build --allow-unknown --archive ../tests.tar.zst").exits(0);
+    let packed = zstd::Decoder::new(std::fs::File::open(sandbox.path("../tests.tar.zst")).unwrap()).unwrap();
+    let manifest: serde_json::Value =
+        serde_json::from_reader(tar::Archive::new(packed).entries().unwrap().next().unwrap().unwrap()).unwrap();
+    assert_eq!(
+        [0, 1, 2].map(|index| manifest["suite"]["tests"][index]["timeout"].as_f64().unwrap()),
+        [1e9, 30.0, 530.0]
+    );
 }
 
 #[test]

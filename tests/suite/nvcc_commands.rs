@@ -32,6 +32,7 @@ fn each_rule() {
         (&wide, "-cubin -arch=sm_80 a.cu", "-lineinfo -gencode=arch=compute_80,code=sm_90 -cubin a.cu"),
         (&narrow, "-g -dlto -arch=sm_80 -dc a.cu", "-lineinfo -g -dlto -arch=sm_80 -dc a.cu"),
         (&debug, "-lineinfo -c a.cu", "-G -Xcompiler=-g1 -c a.cu"),
+        (&narrow, "-fatbin -arch=sm_80 a.ptx", "-gencode=arch=compute_80,code=sm_90 -fatbin a.ptx"),
         (&narrow, "-c host.cpp", "-c host.cpp"),
         (&narrow, "-M a.cu", "-M a.cu"),
     ];
@@ -44,7 +45,28 @@ fn each_rule() {
     );
 }
 
-const WORDS: &str = "-c|-dc|-dlink|-ptx|-cubin|-lib|-dlto|-G|-g|-g0|-lineinfo|-Xptxas -lineinfo|-Xcompiler -g|a.cu|b.o|-x cu|-o out|-o|-arch=sm_80|-arch sm_90a|\
+#[test]
+fn each_option_in_nvccs_help_takes_its_value_and_no_more() {
+    let help = ["python/cuda", "conda"]
+        .map(|toolkit| {
+            crate::kit::bare().ok(&format!("{}/bin/nvcc --help", crate::kit::tool(toolkit).display())).stdout
+        })
+        .concat();
+    let options = regex::Regex::new(r"(?m)^(--[\w-]+)(.*?)\((-[\w-]+)\)\s*$").unwrap();
+    let mut wrong = Vec::new();
+    for (_, [long, value, short]) in options.captures_iter(&help).map(|found| found.extract()) {
+        for name in [long, short] {
+            let takes_value =
+                !nvcc::CommandLine::parse(Dialect::Nvcc, &[name.to_owned(), "a.cu".to_owned()]).has_inputs;
+            // The help shows no value for these two.
+            let has_value = !value.trim().is_empty() || ["-MF", "-qpp-config"].contains(&short);
+            wrong.extend((takes_value != has_value).then_some(name));
+        }
+    }
+    assert!(options.find_iter(&help).count() > 200 && wrong.is_empty(), "{wrong:?}");
+}
+
+const WORDS: &str = "-c|-dc|-dlink|-ptx|-cubin|-lib|-dlto|-G|-g|-g0|-lineinfo|-Xptxas -lineinfo|-Xcompiler -g|a.cu|a.ptx|b.o|-x cu|-o out|-o|-arch=sm_80|-arch sm_90a|\
     -arch=compute_100f|-arch=native|-code=sm_86|-gencode arch=compute_75,code=[sm_75,compute_75]|-gencode=arch=compute_120,code=sm_120|\
     --generate-code=arch=compute_80,code=lto_80|-rdc=true|--cuda-gpu-arch=sm_80|-S";
 

@@ -7,7 +7,7 @@ use anyhow::{Context, Result, ensure};
 use super::contents::Contents;
 use super::{FILES, FORMAT, MANIFEST, MAX_SIZE, Manifest};
 use crate::build_system::Built;
-use crate::{text, work_dir};
+use crate::{files, text};
 
 fn is_archive(file: &Path) -> bool {
     super::read_manifest(file).is_ok()
@@ -32,7 +32,7 @@ pub fn pack(path: &Path, built: &Built, manifest: Manifest, included: &[String],
         ..manifest
     })?;
     let inside = |path: &PathBuf| Path::new(FILES).join(text::relative(path, "/".as_ref()));
-    work_dir::replace(path, |file| {
+    files::replace(path, |file| {
         let mut packed = zstd::Encoder::new(file, 3)?;
         packed.include_checksum(true)?;
         // Test binaries of one project share most of their code.

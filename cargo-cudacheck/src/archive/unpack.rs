@@ -8,7 +8,7 @@ use anyhow::{Context, Result, ensure};
 
 use super::{FILES, FORMAT, MANIFEST, MAX_MANIFEST_SIZE, MAX_SIZE, Manifest};
 use crate::suite::Test;
-use crate::{os, process, text, work_dir};
+use crate::{files, os, process, text};
 
 fn open(path: &Path) -> Result<tar::Archive<impl Read + use<>>> {
     Ok(tar::Archive::new(zstd::Decoder::new(File::open(path)?)?))
@@ -64,7 +64,7 @@ pub fn unpack(path: &Path, dir: &Path) -> Result<(Manifest, PathBuf)> {
             size = size.saturating_add(entry.size());
             ensure!(size <= manifest.size, "it holds more than its manifest says");
             if kind.is_dir() {
-                work_dir::create_dir(&dir.join(name))?
+                files::create_dir(&dir.join(name))?
             } else {
                 ensure!(entry.unpack_in(dir)?, "its path {} leaves its folder", name.display())
             }
@@ -108,7 +108,7 @@ fn relocate(manifest: &mut Manifest, files: &Path) -> Result<()> {
         }
         let own = std::env::var(os::LIBRARY_PATH_VARIABLE).ok().filter(|own| !own.is_empty());
         if let Some((Some(stored), own)) = env.get_mut(os::LIBRARY_PATH_VARIABLE).zip(own) {
-            *stored += &format!(":{own}");
+            stored.extend([os::PATH_SEPARATOR, &own]);
         }
         library_dirs.iter().for_each(|dir| {
             process::prepend_path(env, os::LIBRARY_PATH_VARIABLE, &files.join(text::relative(dir, "/".as_ref())))

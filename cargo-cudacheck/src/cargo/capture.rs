@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 
-use crate::{text, work_dir};
+use crate::{files, text};
 
 /// Names the folder for the notes.
 pub const VARIABLE: &str = "CUDACHECK_CAPTURE";
@@ -38,7 +38,7 @@ pub fn record(mut command: Vec<String>) -> Result<()> {
         *program = text::lossy(kept);
     }
     let env = std::env::vars_os().map(|(name, value)| (text::lossy(name), text::lossy(value))).collect();
-    work_dir::write(
+    files::write(
         &note(&dir, number),
         serde_json::to_vec(&Captured { command, dir: std::env::current_dir()?, env, doctest })?,
     )

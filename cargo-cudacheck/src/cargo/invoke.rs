@@ -9,7 +9,7 @@ use cargo_metadata::{Artifact, BuildScript, Message, Metadata, PackageId};
 
 use crate::diagnostic::{Code, Diagnostic};
 use crate::process::{self, Env};
-use crate::{os, text, work_dir};
+use crate::{files, os, text};
 
 /// Cargo's own options, by the commands that take them.
 #[derive(Clone, Default)]
@@ -77,7 +77,7 @@ pub fn target_dir(options: &Options) -> Result<PathBuf> {
     let dir =
         options.target_dir.clone().map_or_else(|| anyhow::Ok(metadata(options, false)?.target_directory.into()), Ok)?;
     if !dir.exists() {
-        work_dir::write(&dir.join("CACHEDIR.TAG"), "Signature: 8a477f597d28d172789f06886806bc55\n")?;
+        files::write(&dir.join("CACHEDIR.TAG"), "Signature: 8a477f597d28d172789f06886806bc55\n")?;
     }
     Ok(dir)
 }

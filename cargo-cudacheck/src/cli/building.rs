@@ -15,8 +15,8 @@ use crate::diagnostic::{Code, Diagnostic, Severity};
 use crate::project::Project;
 use crate::rebuild::{self, Request};
 use crate::toolkit::cures;
-use crate::work_dir::{self, WorkDir};
-use crate::{text, ui};
+use crate::work_dir::WorkDir;
+use crate::{files, text, ui};
 
 /// A verified build. It holds the work directory, so that no other run changes its files.
 pub struct Ready {
@@ -124,7 +124,7 @@ impl Session {
             .flat_map(|test| test.command.first())
             .map(PathBuf::from);
         let files = built.project.units.iter().flat_map(|unit| unit.artifact.clone()).chain(programs);
-        self.report.build_id = text::digest(files.map(|file| work_dir::stamp(&file)));
+        self.report.build_id = text::digest(files.map(|file| files::stamp(&file)));
         Ok(Ready { built, work, compiler_root })
     }
 

@@ -24,7 +24,7 @@ use self::session::Session;
 use crate::diagnostic::Diagnostic;
 use crate::report::{self, Format};
 use crate::ui::{self, Verbosity};
-use crate::{os, text, work_dir};
+use crate::{files, os, text};
 
 const WRONG_USAGE: u8 = 2;
 
@@ -136,7 +136,7 @@ fn conclude(mut session: Session, work: impl FnOnce(&mut Session) -> Result<()>)
         }
     };
     for (format, file) in &common.output {
-        work_dir::write(file, text::without_colour(&report.render(*format, false)?).as_bytes())?;
+        files::write(file, text::without_colour(&report.render(*format, false)?).as_bytes())?;
     }
     printed
         .or_else(|error| if error.kind() == std::io::ErrorKind::BrokenPipe { Ok(()) } else { Err(error) })

@@ -15,7 +15,7 @@ use super::detection::Detection;
 use super::file_api::{self, Reply};
 use crate::diagnostic::{Code, Diagnostic};
 use crate::process::{self, Env};
-use crate::{os, text, ui, work_dir};
+use crate::{files, os, text, ui, work_dir};
 
 /// All that makes up the user's configuration.
 pub struct Setup {
@@ -95,9 +95,9 @@ impl Setup {
             (dir.join("cudacheck-cache.cmake"), dir.join("cudacheck-contain.cmake"), dir.join("cudacheck-stamp.json"));
         let probes = dir.join("cudacheck-probes.cmake");
         let inherited = self.inherited.as_ref().map(|cache| cache.replay(dir, |_| true)).unwrap_or_default();
-        work_dir::write(&replay, inherited + detection.map_or("", |detection| &detection.script))?;
-        work_dir::write(&contain, include_str!("contain.cmake"))?;
-        work_dir::write(&probes, include_str!("probes.cmake"))?;
+        files::write(&replay, inherited + detection.map_or("", |detection| &detection.script))?;
+        files::write(&contain, include_str!("contain.cmake"))?;
+        files::write(&probes, include_str!("probes.cmake"))?;
         file_api::request(dir)?;
         let mut command = Command::new(&self.cmake);
         command
@@ -123,7 +123,7 @@ impl Setup {
         for stale in [&stamp_file, &dir.join("CMakeCache.txt"), &dir.join(file_api::FACTS)] {
             let _ = fs::remove_file(stale);
         }
-        work_dir::remove_dir(&file_api::reply_dir(dir))?;
+        files::remove_dir(&file_api::reply_dir(dir))?;
         detection.iter().try_for_each(|detection| detection.install(dir))?;
         ui::status("Configuring", text::lossy(dir));
         process::build_step(&mut command, "configuring with CMake", &dir.join("cudacheck-configure.log"), None)?;
@@ -137,7 +137,7 @@ impl Setup {
             Vec::from_iter(text::pattern!(r"(?i)env\{(\w+)\}").captures_iter(&content).map(|found| found[1].to_owned()))
         };
         let variables = Vec::from_iter(std::collections::BTreeSet::from_iter(texts.flat_map(read)));
-        work_dir::write(
+        files::write(
             &stamp_file,
             serde_json::to_vec(&Stamp { digest: self.digest(&line, &inputs, &variables), inputs, variables })?,
         )?;
@@ -163,7 +163,7 @@ impl Setup {
         text::digest(
             [command.to_owned()]
                 .into_iter()
-                .chain(inputs.iter().map(|input| work_dir::stamp(input)))
+                .chain(inputs.iter().map(|input| files::stamp(input)))
                 .chain(set)
                 .chain(files),
         )

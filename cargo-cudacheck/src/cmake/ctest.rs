@@ -11,10 +11,12 @@ use serde_json::Value;
 use super::cache::literal;
 use crate::process::{self, Env};
 use crate::suite::{Order, Outcome, Test};
-use crate::{text, work_dir};
+use crate::{files, os, text};
 
 /// A test's own `TIMEOUT` is for a run without the sanitizer.
 const SLOWDOWN: f64 = 10.0;
+/// In seconds, for a `TIMEOUT` of 0.
+const UNLIMITED: f64 = 1e9;
 
 #[derive(Deserialize)]
 struct Listing {
@@ -38,7 +40,7 @@ struct Property {
 
 /// CTest writes into the folder that it runs in, so it runs in `scratch` and is pointed at `build` from there.
 pub fn list(ctest: &Path, build: &Path, configuration: &str, env: &Env, scratch: &Path) -> Result<Vec<Test>> {
-    work_dir::write(&scratch.join("CTestTestfile.cmake"), format!("subdirs({})\n", literal(&text::lossy(build))))?;
+    files::write(&scratch.join("CTestTestfile.cmake"), format!("subdirs({})\n", literal(&text::lossy(build))))?;
     let mut command = Command::new(ctest);
     command
         .current_dir(scratch)
@@ -75,13 +77,24 @@ fn test(listed: Listed, env: &Env) -> Test {
     env.extend(list("ENVIRONMENT").iter().map(|entry| {
         entry.split_once('=').map_or((entry.clone(), None), |(name, value)| (name.to_owned(), Some(value.to_owned())))
     }));
+    let after_match = get("TIMEOUT_AFTER_MATCH")["timeout"].as_f64().unwrap_or(0.0);
+    let limit = |seconds: f64| if seconds > 0.0 { ((seconds + after_match) * SLOWDOWN).max(10.0) } else { UNLIMITED };
+    let modifications = list("ENVIRONMENT_MODIFICATION");
+    let unknown = modifications.iter().find(|entry| modification(entry).is_none());
+    let mut patterns_of_all =
+        ["PASS", "FAIL", "SKIP"].into_iter().flat_map(|kind| list(&format!("{kind}_REGULAR_EXPRESSION")));
+    let unreadable = patterns_of_all.find(|pattern| regex::bytes::Regex::new(&rust_pattern(pattern)).is_err());
+    let refusal = unknown
+        .map(|entry| format!("`{entry}` in its ENVIRONMENT_MODIFICATION is no operation"))
+        .or(unreadable.map(|pattern| format!("its regular expression `{pattern}` cannot be read")));
     Test {
         name: listed.name,
         command: listed.command,
-        env: modified(env, &list("ENVIRONMENT_MODIFICATION")),
-        timeout: get("TIMEOUT").as_f64().filter(|seconds| *seconds > 0.0).map(|seconds| (seconds * SLOWDOWN).max(10.0)),
+        env: modified(env, &modifications),
+        timeout: get("TIMEOUT").as_f64().map(limit),
         skip: (get("DISABLED") == true).then(|| "it is disabled".to_owned()),
         outcome: Outcome {
+            refusal,
             will_fail: get("WILL_FAIL") == true,
             pass_patterns: patterns("PASS_REGULAR_EXPRESSION"),
             fail_patterns: patterns("FAIL_REGULAR_EXPRESSION"),
@@ -108,14 +121,19 @@ fn test(listed: Listed, env: &Env) -> Test {
     }
 }
 
-/// Applies `NAME=OPERATION:VALUE` entries.
+/// The parts of `NAME=OPERATION:VALUE`.
+fn modification(entry: &str) -> Option<[&str; 3]> {
+    let shape =
+        text::pattern!(r"(?s)^([^=]+)=((?:re|un)?set|(?:string|path_list|cmake_list)_(?:append|prepend)):(.*)$");
+    Some(shape.captures(entry)?.extract().1)
+}
+
 fn modified(base: Env, modifications: &[String]) -> Env {
     let mut env = base.clone();
-    for entry in modifications.iter().filter_map(|entry| text::pattern!(r"(?s)^([^=]+)=(\w+):(.*)$").captures(entry)) {
-        let (_, [name, operation, value]) = entry.extract();
+    for [name, operation, value] in modifications.iter().filter_map(|entry| modification(entry)) {
         let old = process::variable(&env, name).unwrap_or_default();
         let separator = match operation.split('_').next() {
-            Some("path") if !old.is_empty() => ":",
+            Some("path") if !old.is_empty() => os::PATH_SEPARATOR,
             Some("cmake") if !old.is_empty() => ";",
             _ => "",
         };

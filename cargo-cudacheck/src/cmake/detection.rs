@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 
 use super::cache::{Cache, literal};
-use crate::{text, work_dir};
+use crate::{files, text};
 
 pub struct Detection {
     /// Each file's path in a build directory, and its text.
@@ -43,6 +43,6 @@ impl Detection {
     }
 
     pub fn install(&self, dir: &Path) -> Result<()> {
-        self.files.iter().try_for_each(|(path, content)| work_dir::write(&dir.join(path), content))
+        self.files.iter().try_for_each(|(path, content)| files::write(&dir.join(path), content))
     }
 }

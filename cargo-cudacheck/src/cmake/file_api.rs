@@ -7,7 +7,7 @@ use anyhow::{Context, Result};
 use rayon::prelude::*;
 use serde::Deserialize;
 
-use crate::{text, work_dir};
+use crate::{files, text};
 
 pub const FACTS: &str = "cudacheck-facts.txt";
 const PROBE: &str = "cudacheck-probe-";
@@ -166,7 +166,7 @@ pub fn reply_dir(build: &Path) -> PathBuf {
 pub fn request(build: &Path) -> Result<()> {
     ["codemodel-v2", "cmakeFiles-v1"]
         .iter()
-        .try_for_each(|kind| work_dir::write(&build.join(".cmake/api/v1/query").join(kind), ""))
+        .try_for_each(|kind| files::write(&build.join(".cmake/api/v1/query").join(kind), ""))
 }
 
 impl Reply {

@@ -3,6 +3,7 @@
 //! All happens in build directories of ours: one with the user's configuration as it is, and one for each injection.
 
 mod cache;
+mod compile;
 mod configure;
 mod ctest;
 mod current;
@@ -12,11 +13,11 @@ mod detection;
 mod file_api;
 mod flags;
 mod links;
+mod redirect;
 mod scope;
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
-use std::process::Command;
 
 use anyhow::{Context as _, Result, bail};
 
@@ -25,12 +26,12 @@ use self::detection::Detection;
 use self::file_api::Reply;
 use self::scope::Scope;
 use crate::build_system::{BuildSystem, Built, Context, Goal, Plan};
-use crate::diagnostic::{Code, Diagnostic};
+
 use crate::nvcc::{Compiler, Dialect};
-use crate::process::{self, Env};
+use crate::process::Env;
 use crate::project::{Origin, Project, Unit};
 use crate::suite::{Suite, Test};
-use crate::{audit, text, ui, work_dir};
+use crate::{audit, text, work_dir};
 
 pub use cache::Cache;
 
@@ -117,43 +118,8 @@ impl<'a> Cmake<'a> {
 
     /// Builds what the goal needs, and tells which targets that was.
     fn compile(&self, reply: &Reply, configuration: usize, env: &Env) -> Result<BTreeSet<usize>> {
-        let (scope, configuration) = (self.scope(reply, configuration)?, &reply.configurations[configuration]);
-        for target in scope.built.iter().map(|index| &configuration.targets[*index]) {
-            let mut outputs = reply
-                .artifacts(target)
-                .into_iter()
-                .chain(reply.fact(&target.name, "_EP_BINARY_DIR").map(PathBuf::from));
-            if let Some(outside) = outputs.find(|output| !output.starts_with(&reply.build)) {
-                let message = format!(
-                    "`{}` was not built: it would overwrite {}, outside the work directory",
-                    target.name,
-                    outside.display()
-                );
-                bail!(Diagnostic::error(Code::BuildFailed, message).help("put its outputs below CMAKE_BINARY_DIR"));
-            }
-            // An external project is built once and never looked at again, whatever happens to its sources.
-            if let Some(stamps) = reply
-                .fact(&target.name, "_EP_STAMP_DIR")
-                .map(Path::new)
-                .filter(|stamps| stamps.starts_with(&reply.build))
-            {
-                let _ = [stamps.to_owned(), stamps.join(&configuration.name)]
-                    .map(|dir| std::fs::remove_file(dir.join(format!("{}-build", target.name))));
-            }
-        }
-        let jobs = self.context.jobs.or_else(|| {
-            std::thread::available_parallelism()
-                .ok()
-                .map(usize::from)
-                .filter(|_| std::env::var_os("CMAKE_BUILD_PARALLEL_LEVEL").is_none())
-        });
-        let mut command = Command::new(&reply.cmake);
-        command.arg("--build").arg(&reply.build).args(jobs.map(|jobs| format!("-j{jobs}")));
-        command
-            .args((reply.configurations.len() > 1).then_some(["--config", &configuration.name]).into_iter().flatten());
-        process::apply(command.arg("--target").args(&scope.names).env_remove("MAKEFLAGS"), env);
-        ui::status("Compiling", text::counted(scope.built.len(), "target"));
-        process::build_step(&mut command, "compiling", &reply.build.join("cudacheck-build.log"), None)?;
+        let scope = self.scope(reply, configuration)?;
+        compile::compile(reply, &reply.configurations[configuration], &scope, self.context.jobs, env)?;
         Ok(scope.built)
     }
 
@@ -201,26 +167,6 @@ impl<'a> Cmake<'a> {
             data_dirs: vec![self.setup.source.clone(), dir.to_owned()],
         })
     }
-}
-
-/// The definitions that put the mirror wherever the user's configuration has the real compiler.
-fn redirections(cache: &Cache, plan: &Plan) -> Result<Vec<String>> {
-    let (real, ours) = (plan.compiler.path.canonicalize()?, plan.mirror.compiler());
-    // clang may be the host compiler as well.
-    let is_nvcc = plan.compiler.dialect == Dialect::Nvcc;
-    let is_real = |(name, _, value): &(&str, &str, &str)| {
-        *name == "CMAKE_CUDA_COMPILER" || (is_nvcc && Path::new(value).canonicalize().is_ok_and(|path| path == real))
-    };
-    let names = cache.settings().filter(is_real).map(|(name, ..)| name).chain(["CUDACHECK_COMPILER"]);
-    let root = is_nvcc.then(|| format!("-DCUDACHECK_REAL_ROOT={}", plan.compiler.root().display()));
-    let arguments = cache.get("CMAKE_CUDA_COMPILER_ARG1").map(|words| format!("-DCMAKE_CUDA_COMPILER_ARG1={words}"));
-    Ok(names.map(|name| format!("-D{name}={}", ours.display())).chain(root).chain(arguments).collect())
-}
-
-/// If the project or its toolchain file sets another compiler than the detected one, CMake drops the whole cache.
-fn names_its_compiler(reply: &Reply) -> bool {
-    let sets = |content: String| text::pattern!(r"(?i)set\s*\(\s*CMAKE_CUDA_COMPILER\s").is_match(&content);
-    reply.inputs.iter().filter(|input| !input.starts_with(&reply.build)).any(|input| text::read(input).is_ok_and(sets))
 }
 
 impl BuildSystem for Cmake<'_> {
@@ -294,8 +240,9 @@ impl BuildSystem for Cmake<'_> {
             plan.mirror.configure(&settings)?;
             plan.redirect(&mut env);
             let cache = Cache::read(&self.own_dir())?;
-            defines = redirections(&cache, plan)?;
-            detection = Detection::of(&cache, &dir, Some(&plan.mirror.compiler())).filter(|_| !names_its_compiler(own));
+            defines = redirect::definitions(&cache, plan)?;
+            detection = Detection::of(&cache, &dir, Some(&plan.mirror.compiler()))
+                .filter(|_| !redirect::names_its_compiler(own));
         }
         work_dir::guarded_build(&dir, || {
             let reply = self.setup.configure(&dir, &defines, &env, detection.as_ref())?;

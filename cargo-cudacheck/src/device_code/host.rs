@@ -6,6 +6,9 @@ use object::{FileKind, Object, ObjectKind, ObjectSection, SectionKind};
 
 use super::{Bundle, cubin, embedded, fatbin, ptx};
 
+/// What `nvcc -optix-ir` and `-ltoir` write.
+const NVVM_IR: [u8; 4] = 0x7F4E_43ED_u32.to_le_bytes();
+
 pub fn bundles(data: &[u8], with_embedded: bool) -> Result<Option<Vec<Bundle<'_>>>> {
     if !data.starts_with(b"!<arch>\n") {
         return single(data, with_embedded);
@@ -39,6 +42,10 @@ fn single(data: &[u8], with_embedded: bool) -> Result<Option<Vec<Bundle<'_>>>> {
     if data.starts_with(&fatbin::MAGIC) {
         return fatbin::section(data).map(Some);
     }
+    anyhow::ensure!(
+        !data.starts_with(&NVVM_IR),
+        "it is OptiX or link-time IR, which does not show whether it has lines"
+    );
     if cubin::is_cubin(data) {
         return Ok(Some(vec![embedded::cubin(data)?.0]));
     }

@@ -65,7 +65,14 @@ const WITH_VALUE: &str = "-arch --gpu-architecture -code --gpu-code -gencode --g
     -cudart --cudart -cudadevrt --cudadevrt -keep-dir --keep-dir -maxrregcount --maxrregcount -m --machine \
     -default-stream --default-stream -diag-suppress --diag-suppress -diag-error --diag-error -diag-warn --diag-warn \
     -dopt --dopt -ftz --ftz -fmad --fmad -prec-div --prec-div -prec-sqrt --prec-sqrt -time --time -e --entries \
-    -split-compile --split-compile -compress-mode --compress-mode -target-dir --target-directory -run-args --run-args";
+    -split-compile --split-compile -compress-mode --compress-mode -target-dir --target-directory -run-args --run-args \
+    -ldir --libdevice-directory -opt-info --optimization-info -Ofc --Ofast-compile -qpp-config --qpp-config \
+    -ftemplate-backtrace-limit --ftemplate-backtrace-limit -ftemplate-depth --ftemplate-depth -sanitize --sanitize \
+    -static-global-template-stub --static-global-template-stub -split-compile-extended --split-compile-extended \
+    -device-entity-has-hidden-visibility --device-entity-has-hidden-visibility -frandom-seed --frandom-seed \
+    -fdevice-time-trace --fdevice-time-trace -idp --input-drive-prefix -ddp --dependency-drive-prefix -dp --drive-prefix \
+    -hls --host-linker-script -brief-diag --brief-diagnostics -jtd --jump-table-density \
+    -device-stack-protector --device-stack-protector";
 
 /// Each option or input, with its value and the words that it takes up.
 pub(super) fn options(words: &[String]) -> impl Iterator<Item = (&str, &str, Range<usize>)> {
@@ -165,7 +172,9 @@ impl CommandLine {
                 | "-h"
                 | "--help"
                 | "-dryrun"
-                | "--dryrun" => phases.push(Phase::Other),
+                | "--dryrun"
+                | "-clean"
+                | "--clean-targets" => phases.push(Phase::Other),
                 "-rdc" | "--relocatable-device-code" => line.separable = value == "true",
                 "-dlto" | "--dlink-time-opt" | "-lto" | "--lto" => line.lto = true,
                 "-o" | "--output-file" => line.output = Some(value.to_owned()),
@@ -181,7 +190,15 @@ impl CommandLine {
         line.phase = earliest.into_iter().find(|phase| phases.contains(phase)).unwrap_or_default();
         line.has_inputs = !inputs.is_empty();
         let is_source = |input: &&str| language == "cu" || (language.is_empty() && input.ends_with(".cu"));
-        line.sources = inputs.into_iter().filter(is_source).map(str::to_owned).collect();
+        line.sources = inputs.iter().copied().filter(is_source).map(str::to_owned).collect();
+        // ptxas keeps what lines PTX has, so only the architecture is open.
+        if matches!(line.phase, Phase::Cubin | Phase::Object)
+            && inputs.iter().all(|input| input.ends_with(".ptx"))
+            && line.has_inputs
+        {
+            line.sources = inputs.into_iter().map(str::to_owned).collect();
+            (line.lines, line.host_lines) = (line.lines.max(Lines::LineInfo), true);
+        }
         line
     }
 

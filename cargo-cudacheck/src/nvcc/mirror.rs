@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Compiler, Dialect, Gencode, Injection};
 use crate::process::{self, Env};
-use crate::{os, text, work_dir};
+use crate::{files, os, text};
 
 pub const APPEND_FLAGS: &str = "NVCC_APPEND_FLAGS";
 
@@ -45,11 +45,11 @@ pub struct Mirror {
 impl Mirror {
     pub fn create(work: &Path, compiler: &Compiler, injection: &Injection) -> Result<Self> {
         let root = compiler.root();
-        let identity = format!("{injection:?} {root:?} {}", work_dir::stamp(&compiler.path));
+        let identity = format!("{injection:?} {root:?} {}", files::stamp(&compiler.path));
         let id = text::digest([identity.as_str(), env!("CARGO_PKG_VERSION")]);
         let name = if compiler.dialect == Dialect::Nvcc { "nvcc".to_owned() } else { text::file_name(&compiler.path) };
         let mirror = Self { dir: work.join(format!("toolkit-{id}")), id, name };
-        work_dir::create_dir(&mirror.dir.join("bin"))?;
+        files::create_dir(&mirror.dir.join("bin"))?;
         for (dir, own) in [("", "bin"), ("bin", mirror.name.as_str())] {
             let entries = fs::read_dir(root.join(dir)).into_iter().flatten().flatten();
             for entry in
@@ -61,10 +61,10 @@ impl Mirror {
                 }
             }
         }
-        work_dir::write_launcher(&mirror.compiler(), &["__compile", &text::lossy(&mirror.dir)])?;
+        write_launcher(&mirror.compiler(), &["__compile", &text::lossy(&mirror.dir)])?;
         // sccache has no switch that turns it off, so builds that look for it find one that only runs the compiler.
         if which::which("sccache").is_ok() {
-            work_dir::write_launcher(&mirror.dir.join("bin/sccache"), &["__uncached"])?;
+            write_launcher(&mirror.dir.join("bin/sccache"), &["__uncached"])?;
         }
         Ok(mirror)
     }
@@ -74,7 +74,7 @@ impl Mirror {
     }
 
     pub fn configure(&self, settings: &Settings) -> Result<()> {
-        work_dir::write(&settings_file(&self.dir), serde_json::to_vec(settings)?)
+        files::write(&settings_file(&self.dir), serde_json::to_vec(settings)?)
     }
 
     /// Points builds at the mirror, and turns off compiler caches, which cannot see what is injected.
@@ -108,4 +108,11 @@ pub(super) fn records_dir(mirror: &Path) -> PathBuf {
 /// The mirror's `bin` comes first on `PATH`, and the toolkit's may be `/usr/bin` or that of a conda environment.
 fn is_cuda_tool(path: &Path) -> bool {
     text::pattern!(r"^(nv|__nv|cuda|cuobjdump|cu\+\+filt|ptxas|fatbinary|bin2c|crt$)").is_match(&text::file_name(path))
+}
+
+/// Writes a script at `path` that runs this program with `arguments`, then its own.
+fn write_launcher(path: &Path, arguments: &[&str]) -> Result<()> {
+    let words = std::iter::once(text::lossy(process::this_program()?)).chain(arguments.iter().map(text::lossy));
+    files::write(path, os::forwarding_script(&text::shell(words)))?;
+    Ok(os::make_executable(path)?)
 }

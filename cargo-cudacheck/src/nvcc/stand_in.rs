@@ -9,7 +9,7 @@ use anyhow::{Context, Result};
 
 use super::mirror::{self, APPEND_FLAGS, Record, Settings};
 use super::{CommandLine, Compiler, Dialect, Lines, Phase, expand, rewrite};
-use crate::{os, text, work_dir};
+use crate::{files, os, text};
 
 /// Holds the user's own `NVCC_APPEND_FLAGS` while that variable carries flags for builds that go around the mirror.
 pub const USERS_FLAGS: &str = "CUDACHECK_USERS_APPEND_FLAGS";
@@ -56,7 +56,7 @@ fn rewritten(mirror: &Path, settings: &Settings, words: &[String]) -> Result<Opt
         let (had_lines, separable, codes) =
             (line.lines != Lines::Off, line.separable, line.codes(&resolve).unwrap_or_default());
         let source = text::lossy(text::normalize(&dir.join(source)));
-        work_dir::write(&file, serde_json::to_vec(&Record { source, output, had_lines, separable, codes })?)?;
+        files::write(&file, serde_json::to_vec(&Record { source, output, had_lines, separable, codes })?)?;
     }
     Ok(Some(rewrite(settings.dialect, &words, &settings.injection, &resolve)))
 }

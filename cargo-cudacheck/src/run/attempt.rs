@@ -15,7 +15,7 @@ use crate::log::{self, Log};
 use crate::process::{self, End};
 use crate::suite::Test;
 use crate::toolkit::{Sanitizer, Tool};
-use crate::{os, text, work_dir};
+use crate::{files, os, text};
 
 pub struct Process {
     pub rank: Option<u32>,
@@ -57,8 +57,8 @@ impl Attempt {
             mode.tool,
             &text::digest([&test.name].into_iter().chain(&test.command))[..6]
         ));
-        work_dir::remove_dir(&logs)?;
-        work_dir::create_dir(&logs)?;
+        files::remove_dir(&logs)?;
+        files::create_dir(&logs)?;
 
         let this = text::lossy(process::this_program()?);
         let is_attached = options.streams != Streams::Captured;
@@ -94,7 +94,7 @@ impl Attempt {
             Streams::Attached => {}
             Streams::AttachedToStderr => drop(command.stdout(std::io::stderr())),
             Streams::Captured => {
-                let file = process::create(&output)?;
+                let file = files::create(&output)?;
                 os::own_group(command.stdin(Stdio::null()).stdout(file.try_clone()?).stderr(file));
             }
         }

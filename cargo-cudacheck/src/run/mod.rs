@@ -26,7 +26,7 @@ use crate::log::Sources;
 use crate::results::{Partition, Policy, Results, Run, Status};
 use crate::suite::{Harness, Rule, Test};
 use crate::toolkit::{Driver, Sanitizer, Tool};
-use crate::{text, ui, work_dir};
+use crate::{files, text, ui};
 
 pub use flags::check_arguments;
 pub use proof::{Choice, choose_sanitizer};
@@ -119,7 +119,7 @@ impl<'a> Runner<'a> {
             }
         }
         // Without it, the next run only starts its tests in another order.
-        let _ = serde_json::to_vec(&seconds).map(|content| work_dir::write(history, content));
+        let _ = serde_json::to_vec(&seconds).map(|content| files::write(history, content));
         results
     }
 

@@ -14,7 +14,7 @@ use crate::process::{self, End};
 use crate::suite::Test;
 use crate::toolkit::driver::PROOF_PLACE;
 use crate::toolkit::{Driver, Sanitizer, Search, Tool, cures};
-use crate::{os, text, ui, work_dir};
+use crate::{files, os, text, ui};
 
 pub struct Choice {
     /// The best that was found. It is proven only if there are no obstacles.
@@ -44,7 +44,7 @@ pub fn choose_sanitizer(
             if obstacles.is_empty() && (afresh || !mark.exists()) {
                 let _ = std::fs::remove_file(&mark);
                 prove(&sanitizer, driver, options, &work.join("proof"))?;
-                work_dir::write(&mark, "")?;
+                files::write(&mark, "")?;
             }
             Ok(sanitizer)
         });

@@ -31,6 +31,9 @@ impl Runner<'_> {
             _ if os::interrupted() => (Code::Interrupted, "the run was interrupted".to_owned()),
             (_, Some(fixture), _) => (Code::ExitedBeforeCuda, format!("its fixture `{fixture}` was not set up")),
             (_, _, Some(path)) => (Code::ExitedBeforeCuda, format!("it needs {}, which is not there", path.display())),
+            _ if test.outcome.refusal.is_some() => {
+                (Code::ExitedBeforeCuda, test.outcome.refusal.clone().unwrap_or_default())
+            }
             _ if test.command.is_empty() => (Code::ExitedBeforeCuda, "its program was not found".to_owned()),
             _ => match self.persist(&self.placed(test, slot), tool, slot) {
                 Ok(results) => return results,

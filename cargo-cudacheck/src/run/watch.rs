@@ -15,7 +15,7 @@ use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 
 use crate::process::{self, Env};
-use crate::{os, text, work_dir};
+use crate::{files, os, text};
 
 /// Stands for the rank's number in the sanitizer's command line.
 pub(super) const RANK: &str = "@CUDACHECK_RANK@";
@@ -58,8 +58,8 @@ impl Exit {
 
 /// Puts the hook into `dir`, and tells where it will save the sources that NVRTC compiles.
 pub(super) fn prepare(dir: &Path) -> Result<PathBuf> {
-    work_dir::write(&dir.join("hook.so"), HOOK)?;
-    work_dir::create_dir(&dir.join("nvrtc"))?;
+    files::write(&dir.join("hook.so"), HOOK)?;
+    files::create_dir(&dir.join("nvrtc"))?;
     Ok(dir.join("nvrtc"))
 }
 
@@ -83,7 +83,7 @@ pub fn program(stem: &Path, dir: &Path, tee: bool, words: &[String]) -> Result<i
     let (name, arguments) = words.split_first().context("no program is named")?;
     let mut command = Command::new(name);
     process::apply(command.args(arguments), &environment(stem, dir));
-    let mut copy = tee.then(|| process::create(&stem.with_extension("stderr"))).transpose()?;
+    let mut copy = tee.then(|| files::create(&stem.with_extension("stderr"))).transpose()?;
     let ended = command.stderr(if tee { Stdio::piped() } else { Stdio::inherit() }).spawn().and_then(|mut child| {
         let (sender, drained) = mpsc::channel::<()>();
         if let Some((mut pipe, mut copy)) = child.stderr.take().zip(copy.take()) {
@@ -106,7 +106,7 @@ pub fn program(stem: &Path, dir: &Path, tee: bool, words: &[String]) -> Result<i
         Ok(status) => os::signal_of(status).map_or(Exit::Code(status.code().unwrap_or(1)), Exit::Signal),
         Err(error) => Exit::NotStarted(format!("{name}: {error}")),
     };
-    work_dir::write(&stem.with_extension("exit"), serde_json::to_vec(&exit)?)?;
+    files::write(&stem.with_extension("exit"), serde_json::to_vec(&exit)?)?;
     Ok(exit.code())
 }
 

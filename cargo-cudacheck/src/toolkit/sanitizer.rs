@@ -11,7 +11,7 @@ use anyhow::{Result, bail};
 use super::{Candidate, cures};
 use crate::diagnostic::{Code, Diagnostic};
 use crate::process::{self, End};
-use crate::{os, text, work_dir};
+use crate::{files, os, text};
 
 /// What every version needs beside its binary.
 const REQUIRED: [&str; 4] = [
@@ -90,7 +90,7 @@ impl Sanitizer {
         }
         let pieces: Vec<PathBuf> =
             wanted.iter().chain(OPTIONAL.iter().take(wanted.len())).filter_map(|name| locate(name)).collect();
-        let identity = text::digest(pieces.iter().chain([&binary]).map(|file| work_dir::stamp(file)));
+        let identity = text::digest(pieces.iter().chain([&binary]).map(|file| files::stamp(file)));
         let repaired = pieces.iter().any(|piece| piece.parent() != binary.parent());
         let program =
             if repaired { stage(&binary, &pieces, &work.join(format!("sanitizer-{identity}")))? } else { binary };
@@ -129,10 +129,10 @@ impl Sanitizer {
 fn stage(binary: &Path, pieces: &[PathBuf], dir: &Path) -> Result<PathBuf> {
     let program = dir.join("compute-sanitizer");
     if !os::is_executable(&program) {
-        work_dir::remove_dir(dir)?;
-        work_dir::create_dir(dir)?;
+        files::remove_dir(dir)?;
+        files::create_dir(dir)?;
         pieces.iter().try_for_each(|piece| os::symlink(piece, &dir.join(text::file_name(piece))))?;
-        work_dir::write(&program, fs::read(binary)?)?;
+        files::write(&program, fs::read(binary)?)?;
         os::make_executable(&program)?;
     }
     Ok(program)
