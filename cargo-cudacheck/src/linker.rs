@@ -29,7 +29,7 @@ pub struct LinkLine {
 /// compiler looks, so it is no loss if one is not found.
 pub fn is_runtime(file: &Path) -> bool {
     let names = text::pattern!(
-        r"^(ld-linux.*|lib(c(_nonshared)?|m|mvec|dl|rt|util|pthread|gcc(_s|_eh)?|g?omp|gfortran|quadmath|atomic|[a-z]+san|gcov|(std)?c\+\+\w*)\.(a|so(\.\d+)*))$"
+        r"^(ld-linux.*|lib(c(_nonshared)?|m|mvec|dl|rt|util|pthread|gcc(_s|_eh)?|g?omp|gfortran|quadmath|atomic|(a|hwa|l|m|t|ub)san|gcov|(std)?c\+\+\w*)\.(a|so(\.\d+)*))$"
     );
     names.is_match(&text::file_name(file))
 }

@@ -139,3 +139,32 @@ fn what_a_crate_links_by_other_means_than_link_lib() {
     assert_eq!(sandbox.json("check").exits(3).blames(), ["warning line-info-unknown closed app"]);
     assert_eq!(sandbox.json("check --build").exits(0).blames(), answer);
 }
+
+#[test]
+fn a_library_that_a_crates_program_needs_and_nothing_finds_is_unknown() {
+    let mut sandbox = with_vendor();
+    sandbox
+        .package(".", "app", "[workspace]")
+        .write("build.rs", r#"fn main() { println!("cargo::rustc-link-lib=closed") }"#);
+    sandbox.write("src/main.rs", "extern \"C\" { fn _Z5run_aPi(p: usize); }\nfn main() { unsafe { _Z5run_aPi(0) } }");
+    sandbox.set("RUSTFLAGS", format!("-L {}", sandbox.path("../vendor").display()));
+    assert_eq!(sandbox.json("check --build").exits(3).blames(), ["warning line-info-unknown libclosed.so app"]);
+}
+
+#[test]
+fn a_program_does_not_vouch_for_a_crate_that_it_does_not_link() {
+    let sandbox = sandbox();
+    sandbox.package(".", "app", "[workspace]\nmembers = ['apart']").write("src/main.rs", "fn main() {}");
+    sandbox.package("apart", "apart", "[lib]\ntest = false").write("apart/src/lib.rs", "");
+    sandbox.write("apart/build.rs", r#"fn main() { println!("cargo::rustc-link-lib=closed") }"#);
+    assert_eq!(sandbox.json("check --build --workspace").exits(3).blames(), ["warning line-info-unknown closed apart"]);
+}
+
+#[test]
+fn neither_a_name_nor_an_unknown_format_excuses_a_library() {
+    let sandbox = sandbox();
+    sandbox.write("../vendor/libwordy.so", format!("/* {} */\nINPUT(libclosed.so)", "long ".repeat(1000)));
+    let lines = "add_executable(app main.cpp)\ntarget_link_libraries(app artisan asan ${CMAKE_SOURCE_DIR}/../vendor/libwordy.so)";
+    let blames = ["warning line-info-unknown artisan app", "warning line-info-unknown wordy app"];
+    assert_eq!(sandbox.cmake("CXX", lines).json("check").exits(3).blames(), blames);
+}

@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::{Path, PathBuf};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use rayon::prelude::*;
 
 use crate::device_code::{self, Depth, Function, Summary};
@@ -73,7 +73,13 @@ fn read_files(unit: &Unit) -> Result<Vec<Found>> {
     let mut found = Vec::new();
     let mut seen = HashSet::new();
     for file in files_of(unit) {
-        let summaries = device_code::read(&file, depth)?.unwrap_or_default();
+        let summaries = device_code::read(&file, depth)?;
+        ensure!(
+            summaries.is_some() || unit.origin != Origin::Prebuilt,
+            "{} is in no format that can be read",
+            file.display()
+        );
+        let summaries = summaries.unwrap_or_default();
         found.extend(
             summaries.into_iter().filter(|summary| seen.insert(summary.id)).map(|summary| (file.clone(), summary)),
         );

@@ -40,13 +40,24 @@ impl Libraries {
         let index = index?;
         // Damage to the file is reported when its code is read.
         let needs = device_code::libraries_near(file, &line.library_dirs()).unwrap_or_default();
+        let mut links = self.add_loaded(project, needs, site);
+        links.retain(|link| *link != index);
+        project.units[index].links = links;
+        Some(index)
+    }
+
+    /// The units for what a file loads.
+    pub fn add_loaded(
+        &mut self,
+        project: &mut Project,
+        needs: device_code::Libraries,
+        site: impl Fn() -> Site,
+    ) -> Vec<usize> {
         let mut links = Vec::from_iter(needs.found.iter().filter_map(|library| self.found(project, library, site())));
         for unit in needs.missing.into_iter().filter_map(unloadable) {
             links.extend(self.once(project, unit.name.clone().into(), Some(Unit { site: site(), ..unit })));
         }
-        links.retain(|link| *link != index);
-        project.units[index].links = links;
-        Some(index)
+        links
     }
 
     fn once(&mut self, project: &mut Project, key: PathBuf, unit: Option<Unit>) -> Option<usize> {

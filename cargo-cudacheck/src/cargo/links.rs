@@ -7,8 +7,8 @@ use cargo_metadata::{BuildScript, Package};
 use super::invoke::{self, Messages};
 use crate::audit::Libraries;
 use crate::linker::{Input, LinkLine};
-use crate::project::Project;
-use crate::{device_code, text};
+use crate::project::{Project, reachable};
+use crate::{device_code, os, text};
 
 /// The linker's word for rustc's `[KIND[:MODIFIERS]=]NAME[:RENAME]`.
 fn linker_flag(library: &str) -> String {
@@ -48,7 +48,8 @@ pub fn connect(project: &mut Project, built: &[&Package], messages: &Messages, i
     // The linker searches the folders of all build scripts.
     let everywhere: Vec<PathBuf> = scripts().flat_map(invoke::search_dirs).collect();
     // A program shows what the linker took, wherever it found it.
-    let has_linked = project.units.iter().any(|unit| unit.is_executable);
+    let programs = (0..built.len()).filter(|index| project.units[*index].is_executable);
+    let in_a_program = reachable(programs, |index| &project.units[index].links);
     let mut libraries = Libraries::default();
     for (index, package) in built.iter().enumerate() {
         let own = messages.scripts_of(&package.id);
@@ -64,7 +65,7 @@ pub fn connect(project: &mut Project, built: &[&Package], messages: &Messages, i
             match input {
                 Input::File(file) if is_in_out_dir(file) => {}
                 Input::File(file) if is_output(file) => project.units[index].loose_files.push(file.clone()),
-                Input::Unfound(_) if has_linked || *word >= first_attribute => {}
+                Input::Unfound(_) if in_a_program.contains(&index) || *word >= first_attribute => {}
                 _ => {
                     let linked = libraries.add(project, input, &line, || site.clone());
                     project.units[index].links.extend(linked);
@@ -72,13 +73,17 @@ pub fn connect(project: &mut Project, built: &[&Package], messages: &Messages, i
             }
         }
     }
+    let dirs = [everywhere, os::linker_dirs()].concat();
+    let made = || messages.artifacts.values().flatten().flat_map(|artifact| &artifact.filenames);
+    let is_rusts = |name: &String| name.starts_with("libstd-") || made().any(|file| file.file_name() == Some(name));
     for index in 0..built.len() {
         let (programs, site) = (project.units[index].files.clone(), project.units[index].site.clone());
-        let loaded = programs.iter().filter_map(|program| device_code::libraries_near(program, &everywhere).ok());
-        for file in loaded.flat_map(|loaded| loaded.found).filter(|file| !is_output(file)) {
-            let linked = libraries.add(project, &Input::File(file), &LinkLine::default(), || site.clone());
-            let new = linked.filter(|linked| !project.closure(index).contains(linked));
-            project.units[index].links.extend(new);
+        // Damage to a program is reported when its code is read.
+        for mut needs in programs.iter().filter_map(|program| device_code::libraries_near(program, &dirs).ok()) {
+            needs.found.retain(|file| !is_output(file));
+            needs.missing.retain(|name| !is_rusts(name));
+            let (loaded, known) = (libraries.add_loaded(project, needs, || site.clone()), project.closure(index));
+            project.units[index].links.extend(loaded.into_iter().filter(|library| !known.contains(library)));
         }
     }
 }
