@@ -11,8 +11,8 @@ const MAX_DEPTH: usize = 4;
 pub enum Input {
     /// It need not exist, if it was named by its path.
     File(PathBuf),
-    /// The name of a `-lNAME` that is in none of the folders.
-    Unfound(String),
+    /// A `-lNAME` that is in none of the folders, and the last file name that was tried for it.
+    Unfound { name: String, file: PathBuf },
 }
 
 #[derive(Default)]
@@ -96,9 +96,12 @@ impl LinkLine {
         // A path on the line itself may be that of a library that is still to be built.
         let is_exact = name.is_none() && depth == 0;
         let Some(file) = (if is_exact { Some(word.into()) } else { self.find(&files) }) else {
-            let input =
-                name.map_or(Input::File(word.into()), |name| Input::Unfound(name.trim_start_matches(':').to_owned()));
-            return self.inputs.extend((!is_runtime(files[0].as_ref())).then_some((input, index)));
+            let file = PathBuf::from(&files[files.len() - 1]);
+            let input = (!is_runtime(&file)).then(|| match name {
+                Some(name) => Input::Unfound { name: name.trim_start_matches(':').to_owned(), file },
+                None => Input::File(file),
+            });
+            return self.inputs.extend(input.map(|input| (input, index)));
         };
         let members = if depth < MAX_DEPTH { script_members(&file) } else { Vec::new() };
         for member in &members {
@@ -112,7 +115,7 @@ impl LinkLine {
     pub fn library_dirs(&self) -> Vec<PathBuf> {
         let beside = self.inputs.iter().filter_map(|(input, _)| match input {
             Input::File(file) => file.parent().map(Path::to_owned),
-            Input::Unfound(_) => None,
+            Input::Unfound { .. } => None,
         });
         self.run_dirs.iter().chain(&self.search_dirs).cloned().chain(beside).collect()
     }

@@ -30,7 +30,11 @@ impl Libraries {
     ) -> Option<usize> {
         let file = match input {
             Input::File(file) => file,
-            Input::Unfound(name) => return self.unfound(project, name, site()),
+            Input::Unfound { name, file } => {
+                let why = "it is linked by its name, and is in none of the linker's folders that are known here";
+                let unit = (!is_vendor_library(file)).then(|| Unit { site: site(), ..Unit::unreadable(name, why) });
+                return self.once(project, name.into(), unit);
+            }
         };
         if let Some(known) = self.followed.get(file) {
             return *known;
@@ -73,11 +77,5 @@ impl Libraries {
             is_vendor && text::pattern!(r"cudart|cudadevrt|culibos|\.so").is_match(&text::file_name(file));
         let unit = Unit { site, origin: if is_vendor { Origin::Vendor } else { Origin::Prebuilt }, ..prebuilt(file) };
         self.once(project, file.canonicalize().unwrap_or_else(|_| file.to_owned()), (!is_left_out).then_some(unit))
-    }
-
-    fn unfound(&mut self, project: &mut Project, name: &str, site: Site) -> Option<usize> {
-        let is_vendor = is_vendor_library(name.as_ref()) || is_vendor_library(format!("lib{name}.so").as_ref());
-        let why = "it is linked by its name, and is in none of the linker's folders that are known here";
-        self.once(project, name.into(), (!is_vendor).then(|| Unit { site, ..Unit::unreadable(name, why) }))
     }
 }

@@ -129,19 +129,11 @@ fn compiles_at_run_time(project: &Project, built: &[&Package], index: usize, mes
     let is_binding = |index: &usize| {
         built.get(*index).is_some_and(|package| package.name == "cudarc" || package.name.contains("nvrtc"))
     };
-    let calls = |file: &PathBuf| {
-        text::read(file).is_ok_and(|source| {
-            text::pattern!(r"compile_ptx|nvrtcCompileProgram|compile_program\(|NvrtcProgram").is_match(&source)
-        })
-    };
-    let sources = || {
-        invoke::inputs(&messages.artifacts[&built[index].id], &project.root)
-            .into_iter()
-            .filter(|file| has_ending(file, &["rs"]))
-    };
+    let call = text::pattern!(r"compile_ptx|nvrtcCompileProgram|compile_program\(|NvrtcProgram");
     !helpers::is_binding(built[index])
         && project.closure(index).iter().any(is_binding)
-        && sources().any(|file| calls(&file))
+        && invoke::rust_sources(&messages.artifacts[&built[index].id], &project.root)
+            .any(|source| call.is_match(&source))
 }
 
 /// The shortest way to each unit from a member of the workspace that no other member depends on.

@@ -207,3 +207,9 @@ pub fn printed(script: &BuildScript) -> String {
     let files = ["output", "run/stdout"].map(|name| script.out_dir.with_file_name(name));
     files.iter().filter_map(|file| text::read(file.as_std_path()).ok()).collect()
 }
+
+/// The text of each Rust source among the [`inputs`].
+pub fn rust_sources(artifacts: &[Artifact], root: &Path) -> impl Iterator<Item = String> + use<> {
+    let is_rust = |file: &PathBuf| file.extension().is_some_and(|ending| ending.eq_ignore_ascii_case("rs"));
+    inputs(artifacts, root).into_iter().filter(is_rust).filter_map(|file| text::read(&file).ok())
+}

@@ -31,14 +31,12 @@ fn arguments(script: &BuildScript) -> Vec<String> {
 
 /// The libraries of `#[link]` attributes. Some may be for other platforms.
 fn attributes(package: &Package, messages: &Messages, root: &Path) -> Vec<String> {
-    let sources = invoke::inputs(&messages.artifacts[&package.id], root).into_iter();
-    let sources = sources.filter(|file| file.extension().is_some_and(|ending| ending == "rs"));
     let named_in = |source: String| {
         let links = text::pattern!(r#"(?m)^\s*#\[link\([^)]*?\bname\s*=\s*"([^"]+)"[^)]*\)"#).captures_iter(&source);
         let kind = |attribute: &str| if attribute.contains("\"static\"") { "static" } else { "" };
         Vec::from_iter(links.map(|link| linker_flag(&format!("{}={}", kind(&link[0]), &link[1]))))
     };
-    sources.filter_map(|file| text::read(&file).ok()).flat_map(named_in).collect()
+    invoke::rust_sources(&messages.artifacts[&package.id], root).flat_map(named_in).collect()
 }
 
 /// The units of `project` are those of the packages in `built`, in their order.
@@ -65,7 +63,7 @@ pub fn connect(project: &mut Project, built: &[&Package], messages: &Messages, i
             match input {
                 Input::File(file) if is_in_out_dir(file) => {}
                 Input::File(file) if is_output(file) => project.units[index].loose_files.push(file.clone()),
-                Input::Unfound(_) if in_a_program.contains(&index) || *word >= first_attribute => {}
+                Input::Unfound { .. } if in_a_program.contains(&index) || *word >= first_attribute => {}
                 _ => {
                     let linked = libraries.add(project, input, &line, || site.clone());
                     project.units[index].links.extend(linked);

@@ -26,12 +26,8 @@ fn link_line(reply: &Reply, target: &Target) -> (LinkLine, Vec<Option<usize>>) {
     // One that is not there yet may be made by the build.
     let made_in = line.search_dirs.iter().find(|folder| folder.starts_with(&reply.build));
     for (input, _) in &mut line.inputs {
-        if let (Input::Unfound(name), Some(folder)) = (&*input, made_in) {
-            *input = Input::File(folder.join(if name.starts_with("lib") && name.contains('.') {
-                name.clone()
-            } else {
-                format!("lib{name}.a")
-            }));
+        if let (Input::Unfound { file, .. }, Some(folder)) = (&*input, made_in) {
+            *input = Input::File(folder.join(file));
         }
     }
     (line, backtraces)
