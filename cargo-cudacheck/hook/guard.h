@@ -13,6 +13,9 @@ enum {
 
 enum { MAX_GUARDED_DEVICES = 64 };
 
+// No GPU maps less than this at once, so no two blocks share a stretch of this size.
+enum { SMALLEST_PAGE = 2 << 20 };
+
 // `CUmemLocation`
 enum { LOCATION_DEVICE = 1 };
 struct location {
@@ -48,7 +51,6 @@ struct page_properties {
     F(cuEventDestroy_v2, uintptr_t event)                                                      \
     F(cuEventQuery, uintptr_t event)                                                           \
     F(cuEventRecord, uintptr_t event, uintptr_t stream)                                        \
-    F(cuMemAddressFree, uint64_t address, size_t size)                                         \
     F(cuMemAddressReserve, uint64_t *address, size_t size, size_t alignment, uint64_t wanted,  \
       uint64_t flags)                                                                          \
     F(cuMemCreate, uint64_t *pages, size_t size, const struct page_properties *, uint64_t flags) \
@@ -117,6 +119,11 @@ struct block *take_block_of_context(uintptr_t context);
 void count_as_waste(struct block *block);
 void unmap_block(struct block *block);
 void open_to_peer(int owner, int peer);
+
+// guard_addresses.c: where the pages are mapped.
+
+int take_addresses(struct block *block);
+void return_addresses(const struct block *block);
 
 // guard_memory.c: allocations and frees.
 

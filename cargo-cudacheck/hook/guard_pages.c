@@ -1,16 +1,8 @@
 // Maps and unmaps the pages behind guarded buffers, and knows which buffer an address belongs to.
 #include "guard.h"
 
-enum {
-    // No GPU maps less than this at once, so no two blocks share a stretch of this size.
-    SMALLEST_PAGE = 2 << 20,
-    // This much stays unmapped on each side of a block.
-    GAP = 32 << 20,
-    // The addresses of this many freed blocks stay unmapped. Older ones may be used again.
-    QUARANTINE = 4096,
-    // What the driver's own allocations are aligned to. Textures need all of it.
-    DRIVER_ALIGNMENT = 512,
-};
+// What the driver's own allocations are aligned to. Textures need all of it.
+enum { DRIVER_ALIGNMENT = 512 };
 
 static PER_PROCESS struct device {
     bool is_known;
@@ -26,12 +18,6 @@ static PER_PROCESS uint64_t peers[MAX_GUARDED_DEVICES];
 static PER_PROCESS struct block *live_blocks;
 static PER_PROCESS struct table blocks_by_page;
 static PER_PROCESS struct block *spare_blocks;
-
-static PER_PROCESS struct reservation {
-    uint64_t address;
-    uint64_t size;
-} quarantine[QUARANTINE];
-static PER_PROCESS size_t quarantined;
 
 static uint64_t round_up(uint64_t size, uint64_t unit) {
     return (size + unit - 1) / unit * unit;
@@ -124,10 +110,8 @@ static int open_and_remember(const struct block *block) {
 // Maps the block's pages between two gaps. Its `address` comes in as an offset into the pages, and
 // goes out as the buffer's address. If this fails, the pages are given back.
 int map_pages(struct block *block) {
-    uint64_t reserved, reserved_size = block->mapped_size + 2 * GAP;
-    int result = guard_driver.cuMemAddressReserve(&reserved, reserved_size, SMALLEST_PAGE, 0, 0);
+    int result = take_addresses(block);
     if (result == CUDA_SUCCESS) {
-        block->mapped = reserved + GAP;
         block->address += block->mapped;
         result = guard_driver.cuMemMap(block->mapped, block->mapped_size, 0, block->pages, 0);
         if (result == CUDA_SUCCESS) {
@@ -135,7 +119,7 @@ int map_pages(struct block *block) {
             if (result == CUDA_SUCCESS) return result;
             guard_driver.cuMemUnmap(block->mapped, block->mapped_size);
         }
-        guard_driver.cuMemAddressFree(reserved, reserved_size);
+        return_addresses(block);
     }
     guard_driver.cuMemRelease(block->pages);
     return result;
@@ -212,15 +196,12 @@ void count_as_waste(struct block *block) {
 void unmap_block(struct block *block) {
     guard_driver.cuMemUnmap(block->mapped, block->mapped_size);
     guard_driver.cuMemRelease(block->pages);
+    return_addresses(block);
     lock();
-    struct reservation *place = &quarantine[quarantined++ % QUARANTINE];
-    struct reservation oldest = *place;
-    *place = (struct reservation){block->mapped - GAP, block->mapped_size + 2 * GAP};
     waste[block->device] -= block->waste;
     block->next = spare_blocks;
     spare_blocks = block;
     unlock();
-    if (oldest.address) guard_driver.cuMemAddressFree(oldest.address, oldest.size);
 }
 
 // Finds the live block of the device that has the lowest address above that of the copy.

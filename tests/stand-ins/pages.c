@@ -1,8 +1,9 @@
 // The part of the stand-in driver that only the guard uses: mapped pages, and the faults and core
 // dumps that come of missing them. `libcuda.c` includes it.
 //
-// Each GPU has $STAND_IN_MEBIBYTES of memory. With $STAND_IN_BLIND, no access faults. While dumps
-// are on, a fault is lost as on a real GPU, unless $STAND_IN_DUMP names a recorded dump to write.
+// Each GPU has $STAND_IN_MEBIBYTES of memory, and a process can make $STAND_IN_RESERVATIONS
+// reservations of addresses. With $STAND_IN_BLIND, no access faults. While dumps are on, a fault is
+// lost as on a real GPU, unless $STAND_IN_DUMP names a recorded dump to write.
 #include <sys/mman.h>
 #include <sys/stat.h>
 
@@ -29,10 +30,11 @@ static struct mapping *mapping_at(uint64_t start) {
 int cuDeviceTotalMem_v2(size_t *size) { return *size = total_memory(), 0; }
 int cuMemGetInfo_v2(size_t *free) { return *free = total_memory() - memory_in_use, 0; }
 int cuMemGetAllocationGranularity(size_t *size) { return *size = 2 << 20, 0; }
-int cuMemAddressFree() { return 0; }
 int cuMemUnmap(uint64_t start) { return *mapping_at(start) = (struct mapping){0}, 0; }
 
 int cuMemAddressReserve(uint64_t *address, size_t size) {
+    static int count;
+    if (++count > number("STAND_IN_RESERVATIONS", 1000)) return OUT_OF_MEMORY;
     return *address = next_reserved, next_reserved += size, 0;
 }
 
@@ -45,7 +47,10 @@ int cuMemCreate(uint64_t *pages, size_t size) {
 int cuMemRelease(uint64_t pages) { return memory_in_use -= pages, 0; }
 
 int cuMemMap(uint64_t start, size_t size, size_t offset, uint64_t pages) {
-    if (size != pages) return INVALID_VALUE;
+    if (size != pages || start + size > next_reserved) return INVALID_VALUE;
+    for (struct mapping *other = mappings; other < mappings + MAX_MAPPINGS; other++) {
+        if (start < other->start + other->size && other->start < start + size) return INVALID_VALUE;
+    }
     return *mapping_at(0) = (struct mapping){start, size}, 0;
 }
 

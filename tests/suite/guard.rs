@@ -204,6 +204,34 @@ fn each_kind_of_memory_works_and_shows_an_overrun() {
 }
 
 #[test]
+fn addresses_are_reserved_in_few_calls_and_used_again() {
+    let mut sandbox = without_sanitizer();
+    // That many reservations hold 4,096 small buffers, and a little over a TiB of huge ones.
+    for (mode, reservations, buffers) in [
+        ("small-in-turn", "17", 20_001),
+        ("huge-in-turn", "66", 5_001),
+    ] {
+        sandbox.set("STAND_IN_RESERVATIONS", reservations);
+        let counts = json!({"guarded": buffers, "unguarded": {}});
+        assert_eq!(*allocations(&guard(&sandbox, mode).exits(0)), counts);
+    }
+
+    // Once no addresses are left, a buffer comes from the driver and is counted.
+    sandbox.set("STAND_IN_RESERVATIONS", "1");
+    let counts = json!({"guarded": 248, "unguarded": {"no-room": 19_753}});
+    assert_eq!(
+        *allocations(&guard(&sandbox, "small-in-turn").exits(0)),
+        counts
+    );
+}
+
+#[test]
+fn the_last_4096_freed_buffers_stay_unmapped() {
+    let finding = only_finding(guard(&without_sanitizer(), "freed-long-ago"));
+    assert_eq!(finding["cause"], "use-after-free");
+}
+
+#[test]
 fn what_cannot_be_guarded_is_passed_through_and_counted() {
     let sandbox = without_sanitizer();
     let managed = guard(&sandbox, "managed")

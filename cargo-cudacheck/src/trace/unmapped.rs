@@ -11,7 +11,7 @@ use crate::binary::instruction::Address;
 use crate::model::finding::Cause;
 use crate::model::launch::ReportedThread;
 
-/// These two are as in `hook/guard_pages.c`.
+/// These two are as in `hook/guard.h` and `hook/guard_addresses.c`.
 const PAGE: u64 = 2 << 20;
 const GAP: u64 = 32 << 20;
 /// A null pointer plus an index is taken to be below this.

@@ -97,6 +97,20 @@ static void reset(void) {
     EXPECT(free == 1024 << 20);
 }
 
+static void allocate_and_free(int times, size_t size) {
+    for (int i = 0; i < times; i++) OK(cuMemFree(allocate(size)));
+}
+
+// Addresses are already being used again when the buffer is freed, and 4,095 are freed after it.
+static void use_buffer_freed_long_ago(void) {
+    CUdeviceptr values = allocate(SIZE);
+    allocate_and_free(5000, SIZE);
+    OK(cuMemFree(values));
+    allocate_and_free(4095, SIZE);
+    for (int i = 0; i < 10; i++) allocate(SIZE);
+    launch("fill", values);
+}
+
 static int is_first_run(void) { return mkdir(mode, 0700) == 0; }
 
 static void bind_texture(CUdeviceptr values) {
@@ -145,6 +159,8 @@ int main(int count, char **arguments) {
     if (count > 2) threads = atoi(arguments[2]);
     CUcontext context = use_device(0);
     if (is("reset")) reset();
+    if (is("small-in-turn")) allocate_and_free(20000, SIZE);
+    if (is("huge-in-turn")) allocate_and_free(5000, 900 << 20);
     for (int i = 0; i < 80 && (is("many-small") || is("tight-fit")); i++) allocate(SIZE);
     if (is("tight-fit")) {
         CUdeviceptr large;
@@ -157,6 +173,8 @@ int main(int count, char **arguments) {
         use_from_peer(context);
     } else if (is("stream-ordered") || is("freed-in-stream")) {
         allocate_in_stream_order();
+    } else if (is("freed-long-ago")) {
+        use_buffer_freed_long_ago();
     } else if (is("pitched")) {
         allocate_pitched();
     } else if (is("relaxed-capture") || is("strict-capture")) {
