@@ -166,9 +166,9 @@ fn each_kind_of_memory_stays_correct_and_shows_an_overrun() {
 }
 
 #[test]
-fn alone_a_context_ends_with_its_buffers_and_small_ones_run_out_of_room() {
+fn alone_memory_and_addresses_are_used_again_and_small_buffers_run_out_of_room() {
     let sandbox = case("memory-kinds");
-    for mode in ["resets", "contexts"] {
+    for mode in ["resets", "contexts", "many-in-turn"] {
         let outcome = guard(&sandbox, "run", &format!("-- {mode}")).exits(0);
         assert_eq!(
             outcome.list("runs")[0]["allocations"]["unguarded"],

@@ -266,6 +266,18 @@ static void many_small() {
     for (int *values : buffers) OK(cudaFree(values));
 }
 
+// There are enough of each size for the guard to use the addresses of the first ones again.
+static void many_in_turn() {
+    for (int round = 0; round < 4200; round++) plain();
+    for (int round = 0; round < 300; round++) {
+        int *large;
+        OK(cudaMalloc(&large, size_t{3} << 30));
+        launch_fill(large);
+        expect_filled(large);
+        OK(cudaFree(large));
+    }
+}
+
 static void threads() {
     std::vector<std::thread> workers;
     for (int worker = 0; worker < 4; worker++) {
@@ -308,7 +320,7 @@ int main(int argument_count, char **arguments) {
         {"attributes", attributes}, {"many-small", many_small},
         {"threads", threads},       {"aligned", aligned},
         {"texture", texture},       {"used-after-free-in-stream", used_after_free_in_stream},
-        {"unwaited", unwaited},
+        {"unwaited", unwaited},     {"many-in-turn", many_in_turn},
     };
     if (argument_count > 2) written += 24;
     modes.at(arguments[1])();
