@@ -115,7 +115,8 @@ pub fn rust_tests(bench: &Bench, pack: &Path) -> Result<()> {
     Ok(())
 }
 
-/// The hook writes no trace in a program that is not told where to.
+/// The hook writes no trace in a program that is not told where to. A command that has left no
+/// trace gets a costly check from its next run on, so the shell's process id makes each one new.
 pub fn trace(bench: &Bench) -> Result<()> {
     const ROUNDS: usize = 7;
     write(bench.dir.join("ticks.cu"), SHORT_LAUNCHES)?;
@@ -124,8 +125,8 @@ pub fn trace(bench: &Bench) -> Result<()> {
     let [traced, untraced] = bench.time_in_turns(
         ROUNDS,
         [
-            "cargo-cudacheck exec env ./ticks",
-            "cargo-cudacheck exec env -u CUDACHECK_TRACES ./ticks",
+            "cargo-cudacheck exec env RUN=$$ ./ticks",
+            "cargo-cudacheck exec env -u CUDACHECK_TRACES RUN=$$ ./ticks",
         ],
     )?;
     row(
