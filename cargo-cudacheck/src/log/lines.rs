@@ -137,6 +137,10 @@ struct TagCache {
 
 impl TagCache {
     fn get(&mut self, prefix: &[u8]) -> &[u8] {
+        // The comment on `Reader::untagged` says why empty slices are not compared.
+        if prefix.is_empty() {
+            return &[];
+        }
         if prefix != self.prefix {
             self.prefix = prefix.to_vec();
             self.tag = split_tag(prefix).0;

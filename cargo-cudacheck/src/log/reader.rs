@@ -55,8 +55,11 @@ pub fn read_in_parts(input: impl Read, starts: &[u64]) -> io::Result<Log> {
 #[derive(Default)]
 struct Reader {
     log: Log,
+    /// The session that is still open for the lines without a tag. It is not in the map, since with
+    /// AVX-512, `memcmp` takes longer to compare two empty slices than we take to read a line.
+    untagged: Option<Stream>,
     /// The session that is still open for each tag.
-    streams: BTreeMap<Vec<u8>, Stream>,
+    tagged: BTreeMap<Vec<u8>, Stream>,
     budget: Budget,
     /// What was printed under a tag that had no run of the sanitizer.
     outside: Printed,
@@ -71,7 +74,12 @@ impl Reader {
         let (tag, rest) = lines::split_tag(text);
         let line = String::from_utf8_lossy(rest);
         self.refusal.add_line(&line);
-        match self.streams.get_mut(&tag) {
+        let stream = if tag.is_empty() {
+            self.untagged.as_mut()
+        } else {
+            self.tagged.get_mut(&tag)
+        };
+        match stream {
             Some(stream) => stream.printed().add_line(&line),
             None => self.outside.add_line(&line),
         }
@@ -79,9 +87,12 @@ impl Reader {
 
     fn add_sanitizer_line(&mut self, tag: &[u8], text: &[u8], ending: Ending, part: u64) {
         // `entry` alone would copy the tag for every line.
-        let stream = match self.streams.get_mut(tag) {
-            Some(stream) => stream,
-            None => self.streams.entry(tag.to_vec()).or_default(),
+        let stream = if tag.is_empty() {
+            self.untagged.get_or_insert_default()
+        } else if let Some(stream) = self.tagged.get_mut(tag) {
+            stream
+        } else {
+            self.tagged.entry(tag.to_vec()).or_default()
         };
         stream.part_of_log = part;
         if let Some(ended) = stream.add_line(text, ending, &mut self.budget) {
@@ -104,7 +115,8 @@ impl Reader {
     }
 
     fn finish(mut self) -> Log {
-        for (tag, stream) in std::mem::take(&mut self.streams) {
+        let untagged = self.untagged.take().map(|stream| (Vec::new(), stream));
+        for (tag, stream) in untagged.into_iter().chain(std::mem::take(&mut self.tagged)) {
             let session = stream.finish(&mut self.budget);
             self.add_session(session, &tag);
         }
