@@ -287,3 +287,23 @@ libgood.a: good.cu
     let outcome = sandbox.json(&format!("build {options}")).exits(1);
     outcome.diagnostic("injection-failed");
 }
+
+#[test]
+fn files_of_one_name_and_size_are_one_target_only_if_their_device_code_is_the_same() {
+    let sandbox = sandbox();
+    let makefile = "\
+all:
+\tmkdir a b c
+\tenv -i PATH=/usr/bin:/bin $(UNSEEN) -arch=sm_80 -lineinfo -ptx k.cu -o a/k.ptx
+\tenv -i PATH=/usr/bin:/bin $(UNSEEN) -arch=sm_90 -lineinfo -ptx k.cu -o b/k.ptx
+\tcp a/k.ptx c
+";
+    sandbox
+        .write("Makefile", makefile)
+        .write("k.cu", kernel("k"));
+    let nvcc = tool("python/cuda/bin/nvcc");
+    let outcome = sandbox.json(&format!("check --arch sm_80 -D UNSEEN={}", nvcc.display()));
+    let expected = ["a/k.ptx full compute_80", "b/k.ptx full compute_90"];
+    assert_eq!(outcome.targets(), expected);
+    outcome.exits(1).names("arch-cannot-run");
+}

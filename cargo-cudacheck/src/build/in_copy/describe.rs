@@ -84,12 +84,23 @@ impl Outputs {
             Binary::Object => false,
         });
 
-        // A build may put a copy of its result into a folder such as `bin`.
+        self.without_copies(files)
+    }
+
+    /// A build may put a copy of its result into a folder such as `bin`. To install a file can
+    /// change its search path for libraries, so only its name, size and device code are compared.
+    fn without_copies(&self, mut files: Vec<(PathBuf, Binary)>) -> Vec<(PathBuf, Binary)> {
         files.sort_by_key(|(file, _)| !self.calls.contains_key(file));
-        let mut seen = BTreeSet::new();
+        let mut kept: HashMap<(String, Option<u64>), Vec<PathBuf>> = HashMap::new();
         files.retain(|(file, _)| {
             let size = file.metadata().map(|it| it.len()).ok();
-            seen.insert((text::file_name(file), size)) || self.calls.contains_key(file)
+            let alike = kept.entry((text::file_name(file), size)).or_default();
+            let is_copy = !self.calls.contains_key(file)
+                && alike.iter().any(|it| have_same_device_code(it, file));
+            if !is_copy {
+                alike.push(file.clone());
+            }
+            !is_copy
         });
         files
     }
@@ -292,6 +303,15 @@ impl Outputs {
 fn is_probe(file: &Path) -> bool {
     let folders = text::pattern!(r"/(meson-private|CMakeFiles/(\d[^/]*|CMakeTmp|CMakeScratch))/");
     folders.is_match(&text::lossy(file))
+}
+
+/// A file that cannot be read is like no other.
+fn have_same_device_code(first: &Path, second: &Path) -> bool {
+    let bundles_of = |file: &Path| -> Option<Vec<u64>> {
+        let summaries = binary::read(file, binary::Depth::Embedded).ok()??;
+        Some(summaries.iter().map(|it| it.id).collect())
+    };
+    bundles_of(first).is_some_and(|bundles| Some(bundles) == bundles_of(second))
 }
 
 fn digest_of(file: &Path) -> Option<String> {
