@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 
+use super::configure::DETECTION_SCRIPT;
 use crate::sys::files::RealPath;
 use crate::sys::text;
 
@@ -84,10 +85,13 @@ impl Cache {
         Ok(dir.into())
     }
 
-    /// The entries that the user or the project may have set, without CMake's own records.
+    /// The entries that the user or the project may have set, without CMake's own records, and
+    /// without the script of which each of our build directories has its own copy.
     pub(super) fn settings(&self) -> impl Iterator<Item = &Entry> {
-        let entries = self.entries.values();
-        entries.filter(|entry| entry.kind != "INTERNAL" && entry.kind != "STATIC")
+        self.entries
+            .values()
+            .filter(|entry| entry.kind != "INTERNAL" && entry.kind != "STATIC")
+            .filter(|entry| !entry.value.ends_with(DETECTION_SCRIPT))
     }
 
     /// A script for `cmake -C` that gives the build directory `new` the settings whose names start

@@ -27,7 +27,7 @@ use crate::sys::{files, os, text, ui};
 const CACHE_SCRIPT: &str = "cudacheck-cache.cmake";
 const CONTAIN_SCRIPT: &str = "cudacheck-contain.cmake";
 const PROBES_SCRIPT: &str = "cudacheck-probes.cmake";
-const DETECTION_SCRIPT: &str = "cudacheck-quick-detection.cmake";
+pub const DETECTION_SCRIPT: &str = "cudacheck-quick-detection.cmake";
 const STAMP: &str = "cudacheck-stamp.json";
 
 /// Where CMake records its trial compilations, from version 3.26 on and before it.
