@@ -167,6 +167,34 @@ fn a_header_that_each_configure_writes_anew_causes_no_compile() {
 }
 
 #[test]
+fn an_unchanged_project_is_not_configured_again() {
+    let sandbox = sandbox();
+    // CMake lists the dependencies of these in another order each time.
+    let chain = "cmake_minimum_required(VERSION 3.19)
+project(chain C CUDA)
+add_library(t0 a.cu)
+foreach(index RANGE 1 40)
+    math(EXPR former \"${index} - 1\")
+    add_library(t${index} b.c)
+    target_link_libraries(t${index} t${former})
+endforeach()
+";
+    sandbox
+        .write("CMakeLists.txt", chain)
+        .write("a.cu", "__global__ void a(int *p) { *p = 1; }")
+        .write("b.c", "int b(void) { return 1; }");
+    let build = "build --arch sm_90";
+    sandbox.json(build).exits(0).says("Configuring");
+    let again = sandbox.json(build).exits(0).stderr;
+    assert!(!again.contains("Refreshing") && !again.contains("Configuring"));
+
+    sandbox.write("CMakeLists.txt", format!("{chain}file(GLOB all *.cu)"));
+    sandbox.json(build).exits(0).says("Configuring");
+    let again = sandbox.json(build).exits(0).says("Refreshing").stderr;
+    assert!(!again.contains("Configuring"));
+}
+
+#[test]
 fn a_check_that_failed_on_a_full_disk_is_not_remembered() {
     const COMPILER: &str = r#"#!/bin/sh
 case "$*" in *CheckIncludeFile*)

@@ -14,6 +14,7 @@ use super::detection::Detection;
 use super::file_api::{self, Reply};
 use super::generated;
 use super::idle_settings::Given;
+use super::outcome;
 use super::preset::Preset;
 use super::preset_files;
 use super::stamp::Stamp;
@@ -115,8 +116,8 @@ impl Setup {
             if stamp.is_complete && last.has_all_sources() {
                 return Ok(last);
             }
-            if dir.old_cache == OldCache::Usable && self.comes_out_the_same(dir, &last)? {
-                return Ok(last);
+            if dir.old_cache == OldCache::Usable && self.comes_out_the_same(dir)? {
+                return Reply::read(&dir.path);
             }
         }
         self.configure_afresh(dir, &settings)
@@ -124,11 +125,14 @@ impl Setup {
 
     /// Runs CMake again with its cache, which is quick, and notices all that a user's second run of
     /// CMake would. If the result differs, parts of the cache may be outdated too.
-    fn comes_out_the_same(&self, dir: &BuildDir, last: &Reply) -> Result<bool> {
+    fn comes_out_the_same(&self, dir: &BuildDir) -> Result<bool> {
+        let Ok(before) = outcome::digest(&dir.path) else {
+            return Ok(false);
+        };
         ui::status("Refreshing", text::lossy(&dir.path));
         let mut command = self.bare_command(dir);
         match run(&mut command, &dir.path) {
-            Ok(()) => Ok(Reply::read(&dir.path).is_ok_and(|new| new.digest == last.digest)),
+            Ok(()) => Ok(outcome::digest(&dir.path).is_ok_and(|after| after == before)),
             Err(error) if error.is::<BuildFailure>() => Ok(false),
             Err(error) => Err(error),
         }

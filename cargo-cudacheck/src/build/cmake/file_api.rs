@@ -41,8 +41,6 @@ pub struct Reply {
     pub cache: Cache,
     /// The inputs as commands. They are read when they are first asked for.
     scripts: OnceLock<Vec<Script>>,
-    /// It differs between two replies if any target does.
-    pub digest: String,
 }
 
 pub struct Configuration {
@@ -91,8 +89,6 @@ impl Reply {
             facts: parse_facts(&facts),
             cache: Cache::read(build)?,
             scripts: OnceLock::new(),
-            // CMake names each file of a reply by a hash of its content.
-            digest: text::digest([index.file_name(CODEMODEL)?, &facts]),
         })
     }
 
@@ -226,13 +222,10 @@ impl Index {
     }
 
     fn object<T: DeserializeOwned>(&self, kind: &str) -> Result<T> {
-        text::read_json(&self.file.with_file_name(self.file_name(kind)?))
-    }
-
-    fn file_name(&self, kind: &str) -> Result<&str> {
-        self.content["reply"][kind]["jsonFile"]
+        let name = self.content["reply"][kind]["jsonFile"]
             .as_str()
-            .with_context(|| format!("{} has no {kind}", self.file.display()))
+            .with_context(|| format!("{} has no {kind}", self.file.display()))?;
+        text::read_json(&self.file.with_file_name(name))
     }
 
     fn program(&self, name: &str) -> PathBuf {

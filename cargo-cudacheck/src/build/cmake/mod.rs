@@ -21,6 +21,7 @@ mod idle_settings;
 mod kokkos;
 mod links;
 mod msvc_link;
+mod outcome;
 mod preset;
 mod preset_files;
 mod redirect;
