@@ -14,13 +14,14 @@ if [ "${1-}" = bench ]; then
 fi
 log=$(mktemp)
 trap 'rm "$log"' EXIT
-# A test whose name has `alone_` needs the whole GPU, so a full run starts it after the others.
+# A test whose name has `alone_` needs the whole GPU, so those run one by one after the others.
+alone=$("$CUDACHECK_PACK/gpu-tests" --list "$@" | sed -n 's/^\(.*alone_.*\): test$/\1/p')
 {
     "$CUDACHECK_PACK/gpu-tests" --test-threads=8 --skip alone_ "$@"
-    [ $# -gt 0 ] || "$CUDACHECK_PACK/gpu-tests" alone_
+    [ -z "$alone" ] || "$CUDACHECK_PACK/gpu-tests" --test-threads=1 --exact $alone
 } 2>&1 | tee "$log"
 # This fails if a test failed, if a run ended without its result, or if no test ran at all.
-awk -v missing_results=$(($# ? 1 : 2)) '
+awk -v missing_results=$((${#alone} ? 2 : 1)) '
     /^test result/ { passed += $4; failed += $6; missing_results-- }
     END {
         print passed + 0 " passed, " failed + 0 " failed"
