@@ -8,8 +8,8 @@
 // This much stays unmapped on each side of a block.
 #define GAP (32ull << 20)
 #define RESERVATION_SIZE (16ull << 30)
-// Of each size, this many freed plots stay unused, unless they take more than this many addresses.
-// Without the second limit, huge buffers would use up the addresses that the program needs.
+// A freed plot stays unused until the freed plots of its size exceed one of these two limits.
+// Without the limit in bytes, huge buffers would use up the addresses that the program needs.
 #define QUARANTINE_PLOTS 4096
 #define QUARANTINE_SIZE (1ull << 40)
 

@@ -42,11 +42,11 @@ impl UsersBuild<'_> {
     /// Whether the targets with these indices need no work. `project` must have the user's paths.
     pub fn is_up_to_date(&self, project: &Project, targets: &BTreeSet<usize>) -> bool {
         if self.reply.is_ninja() {
-            let (has_no_work, has_our_commands) = rayon::join(
+            let (has_current_files, has_our_commands) = rayon::join(
                 || self.ninja_has_no_work(targets) && self.has_our_generated_files(),
                 || self.has_our_ninja_commands(targets),
             );
-            return has_no_work && has_our_commands;
+            return has_current_files && has_our_commands;
         }
         // MSBuild cannot be asked without building.
         if self.reply.is_visual_studio() {
