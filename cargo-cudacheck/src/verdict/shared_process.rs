@@ -85,10 +85,12 @@ impl Repeated {
     }
 }
 
-/// Gives each test a copy of the program's run, with an even share of its time.
+/// Gives each test a copy of the program's run, with an even share of its time. Only the first
+/// test gets its allocations, since a report adds up those of all runs.
 fn shared_out(series: Series) -> Results {
     let tests = &series.decisive.covers;
-    let whole = series.run();
+    let mut whole = series.run();
+    let mut allocations = whole.allocations.take();
     let seconds = whole.seconds / tests.len() as f64;
     let runs = tests
         .iter()
@@ -96,6 +98,7 @@ fn shared_out(series: Series) -> Results {
             name: test.to_string(),
             test: test.clone(),
             seconds,
+            allocations: allocations.take(),
             ..whole.clone()
         })
         .collect();

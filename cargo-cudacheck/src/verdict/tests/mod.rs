@@ -7,6 +7,7 @@ use crate::model::coverage::Activity;
 use crate::model::diagnostic::{Severity, Site};
 use crate::model::evidence::{AttemptKind, Exit, Logs, Omission, Outcome, Purpose, Shortage, Stop};
 use crate::model::finding::{Finding, Kind};
+use crate::model::guard::Allocations;
 use crate::model::policy::{ProgramFailures, Waiver};
 
 fn id(name: &str) -> TestId {
@@ -330,6 +331,26 @@ fn tests_that_share_a_process() {
         assert_eq!(statuses(&judgement), expected, "row {row}");
         assert_eq!(judgement.verdict == Verdict::Clean, row == 0, "row {row}");
     }
+}
+
+#[test]
+fn the_allocations_of_a_shared_process_are_counted_once() {
+    let tests = [case("one"), case("two")];
+    let mut whole = Attempt {
+        covers: tests.to_vec(),
+        tool: Tool::Guard,
+        ..sound(&id("binary"))
+    };
+    let counts = Allocations {
+        guarded: 4,
+        ..Allocations::default()
+    };
+    whole.activity.allocations = Some(counts.clone());
+    let plan = plan_of(&tests, &[Tool::Guard]);
+    let judgement = judged(&plan, vec![whole], &Policy::default());
+    let runs = judgement.results.runs.into_iter();
+    let of_each_run = Vec::from_iter(runs.map(|run| run.allocations));
+    assert_eq!(of_each_run, [Some(counts), None]);
 }
 
 #[test]
