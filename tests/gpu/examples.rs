@@ -1,5 +1,6 @@
 //! The projects in `examples/`.
 
+use crate::guard::GUARD_ALONE;
 use crate::sandbox;
 use crate::support::{Sandbox, planted, root, strings};
 
@@ -75,13 +76,17 @@ fn a_separable_program_for_an_older_gpu_runs_only_if_its_objects_have_ptx() {
     }
 }
 
+/// The option that names the pack's archive of this crate.
+fn archive_option(name: &str) -> String {
+    format!("--archive '{}/archives/{name}.tar.zst'", root().display())
+}
+
 /// Checks that in the archive of this example only this test hits the bug planted in `source`.
 fn assert_archive(name: &str, source: &str, test: &str, kind: &str) {
-    let archive = root().join(format!("archives/{name}.tar.zst"));
     let line = planted(&format!("examples/{name}/{source}"), "");
-    for options in ["", "--isolate"] {
+    for options in ["", "--isolate", GUARD_ALONE] {
         let outcome = sandbox()
-            .json(&format!("test --archive '{}' {options}", archive.display()))
+            .json(&format!("test {} {options}", archive_option(name)))
             .exits(1)
             .says("// planted");
         assert_eq!(
@@ -115,10 +120,20 @@ fn the_crate_that_compiles_at_run_time() {
         "invalid-write",
     );
     let outcome = sandbox()
-        .json(&format!(
-            "run --archive '{}/archives/cudarc-nvrtc.tar.zst'",
-            root().display()
-        ))
+        .json(&format!("run {}", archive_option("cudarc-nvrtc")))
         .exits(1);
     assert_eq!(outcome.list("findings")[0]["file"], "src/ramp.cu");
+}
+
+#[test]
+fn the_guard_counts_each_buffer_of_tests_that_share_a_process_once() {
+    // The crate has 200 tests, and each of them allocates two buffers.
+    let archive = archive_option("rust-tests");
+    let outcome = sandbox()
+        .json(&format!("test {archive} {GUARD_ALONE}"))
+        .exits(0);
+    assert_eq!(outcome.statuses(), ["clean"; 200]);
+    let runs = outcome.list("runs").iter();
+    let counts = runs.filter_map(|run| run["allocations"]["guarded"].as_u64());
+    assert_eq!(counts.sum::<u64>(), 400);
 }

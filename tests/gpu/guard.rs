@@ -8,7 +8,7 @@ use crate::traces::{case, finding_in};
 use crate::zoo::{DEFECTS, findings_of, zoo};
 
 /// With this, no line can come from memcheck.
-const GUARD_ALONE: &str = "--tool guard --sanitizer /bin/false";
+pub const GUARD_ALONE: &str = "--tool guard --sanitizer /bin/false";
 /// The driver serves its processes in turn, so more than this only wait for each other.
 const MOST_AT_ONCE: usize = 3;
 
