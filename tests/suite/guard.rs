@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::kit::{tool, with_stand_ins};
+use crate::kit::{AWAIT_END_OF_INPUT, tool, with_stand_ins};
 use crate::support::{Outcome, Sandbox, planted, root};
 
 const MAIN: &str = "tests/projects/guarded/main.c";
@@ -303,16 +303,16 @@ fn buffers_at_the_start_of_their_pages_show_an_underrun() {
 fn each_rank_is_guarded() {
     let mut sandbox = without_sanitizer();
     sandbox.put_on_path(&tool("mpich/bin"));
-    let ranks = |mode: &str| {
+    let ranks = |line: &str| {
         sandbox.json(&format!(
-            "exec --tool guard --launcher 'mpiexec -n 2' -- {mode}"
+            "exec --tool guard --launcher 'mpiexec -n 2' -- sh -c '{AWAIT_END_OF_INPUT}; {line}'"
         ))
     };
     assert_eq!(
         allocations(&ranks("./guarded plain").exits(0))["guarded"],
         2
     );
-    let finding = only_finding(ranks("sh -c './guarded plain 100$PMI_RANK'"));
+    let finding = only_finding(ranks("./guarded plain 100$PMI_RANK"));
     assert_eq!(finding["ranks"], json!([1]));
 }
 

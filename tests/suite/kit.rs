@@ -30,6 +30,10 @@ pub const APP: &str = "add_executable(app main.cpp a.cu)\n";
 pub const COMMIT_ALL: &str = "git init -q && git add -A \
     && git -c user.name=t -c user.email=t@example.invalid commit -qm x";
 
+/// The line of shell with which a short rank of MPICH must start. Its `mpiexec` passes the end of
+/// its input on to the first rank, and dies of SIGPIPE if all ranks have ended by then.
+pub const AWAIT_END_OF_INPUT: &str = "[ $PMI_RANK != 0 ] || cat";
+
 /// The variables by which the developer's own setup could reach a test.
 const UNSET: [&str; 9] = [
     "CUDA_HOME",

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use regex::Regex;
 
-use crate::kit::{tool, with_stand_ins};
+use crate::kit::{AWAIT_END_OF_INPUT, tool, with_stand_ins};
 use crate::support::{Outcome, Sandbox};
 
 /// Whether each test passed, failed, was skipped or was not run, by its name.
@@ -221,7 +221,8 @@ add_test(NAME two_programs COMMAND mpiexec -genv A=1 -n 1 ${rank} : -n 1 sh ${ra
 fn each_rank_of_mpich_has_a_sanitizer() {
     let mut sandbox = project(UNDER_MPICH);
     sandbox.put_on_path(&tool("mpich/bin"));
-    sandbox.write("rank", "#!/bin/sh\ntest \"$A\" = 1 && did $EVENT\n");
+    let rank = format!("#!/bin/sh\n{AWAIT_END_OF_INPUT}\ntest \"$A\" = 1 && did $EVENT\n");
+    sandbox.write("rank", rank);
     sandbox.set("EVENT", "clean");
     let results = assert_agree(&sandbox, PLAIN_CTEST, "");
     assert_eq!(names_with(&results, "passed").len(), 5);
