@@ -202,10 +202,17 @@ def misbehave(fault, log, program):
     return code
 
 
+def new_events(file):
+    """Returns the lines since the last call, except for one that is still being written."""
+    *lines, unfinished = file.read().split(b"\n")
+    file.seek(-len(unfinished), os.SEEK_CUR)
+    return [line.decode() for line in lines]
+
+
 def check(flags, log, program):
     """Runs the program, logs its events as they come, and returns the sanitizer's exit code."""
     log.line("COMPUTE-SANITIZER")
-    events = open(log.file.name + ".events", "w+")
+    events = open(log.file.name + ".events", "w+b")
     given = " ".join(f"{name} {value}" for name, value in flags.items())
     environment = dict(os.environ, STAND_IN_EVENTS=events.name, STAND_IN_FLAGS=given)
     progress = open(log.file.name + ".progress", "w")
@@ -215,7 +222,7 @@ def check(flags, log, program):
     is_running = True
     while is_running:
         is_running = child.poll() is None
-        for event in events.read().splitlines():
+        for event in new_events(events):
             used_cuda = True
             for record in records_of(event, flags):
                 log.add(record)

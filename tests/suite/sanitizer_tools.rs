@@ -90,3 +90,16 @@ fn the_stand_in_gives_the_recorded_log_and_exit_code() {
         );
     }
 }
+
+/// A reader can see a part of even a single write, if that crosses the end of a page.
+#[test]
+fn the_stand_in_waits_for_the_rest_of_an_event() {
+    let sandbox = with_stand_ins();
+    let program = r#"
+        printf 'clean\noob-' >> "$STAND_IN_EVENTS"
+        timeout 60 sh -c 'until [ -s "$STAND_IN_PROGRESS" ]; do sleep 0.01; done'
+        did write"#;
+    sandbox.write("program", program);
+    sandbox.ok("compute-sanitizer --log-file log sh program");
+    assert_eq!(sandbox.read("log"), recording("2025.3/oob-write/log.txt"));
+}
