@@ -4,6 +4,7 @@ use std::sync::LazyLock;
 
 use crate::cpp_cases::{cases, launches_of, project, reproduce};
 use crate::guard::replay_dump;
+use crate::runs::MPIEXEC;
 use crate::support::{Outcome, Sandbox, root, strings};
 use crate::test_command::with_python;
 
@@ -195,6 +196,23 @@ fn the_cases_that_one_keeps_from_being_checked_run_again() {
         assert_eq!(restarts(&outcome), if tool == "guard" { 2 } else { 1 });
         assert_eq!(launches_of(&outcome, "fill"), 3);
     }
+}
+
+#[test]
+fn a_case_that_a_crashed_rank_never_reached_runs_again() {
+    let tests = r#"
+is_first_rank = os.environ.get("OMPI_COMM_WORLD_RANK") == "0"
+def test_before(): ops.launch_fill(32)
+def test_crash(): is_first_rank and os.abort()
+def test_defect(): ops.launch_fill(33 if is_first_rank else 32)
+"#;
+    let sandbox = with_tests(tests);
+    sandbox.write("../bin/mpiexec", MPIEXEC);
+    let outcome = test(&sandbox, "--launcher 'mpiexec -n 2'").exits(1);
+    assert_eq!(
+        rows(&outcome),
+        ["before clean", "crash failed", "defect findings"]
+    );
 }
 
 #[test]

@@ -209,7 +209,7 @@ fn endless_output_does_not_grow_our_memory() {
 
 /// A stand-in for `mpiexec -n SIZE`. It starts the ranks one after another, and leaves out the one
 /// that `$LOST` names.
-const MPIEXEC: &str = r#"#!/bin/bash
+pub const MPIEXEC: &str = r#"#!/bin/bash
 size=$2
 shift 2
 for ((rank = 0; rank < size; rank++)); do

@@ -95,12 +95,24 @@ pub struct Course {
     pub output: String,
     pub seconds: f64,
     /// Under an MPI launcher, each rank runs every case.
+    times_begun: usize,
     times_running: usize,
 }
 
 impl Journal {
     pub fn of(execution: &Execution) -> Self {
-        Self::read(&execution.journal)
+        let mut journal = Self::read(&execution.journal);
+        if journal.has_running_case() || execution.exit() != Some(Exit::Code(0)) {
+            journal.forget_cases_that_ranks_missed(execution.processes.len());
+        }
+        journal
+    }
+
+    /// The other ranks go on for a while after one has given out, and what they then check says
+    /// nothing about that one.
+    fn forget_cases_that_ranks_missed(&mut self, ranks: usize) {
+        self.cases
+            .retain(|_, course| course.ended.is_none() || course.times_begun >= ranks);
     }
 
     /// Where there is no journal, or a line of it cannot be read, cases are left without an end.
@@ -126,6 +138,7 @@ impl Journal {
             Event::GaveUp => self.has_given_up = true,
             Event::Began { case } => {
                 let course = self.course(case, moment);
+                course.times_begun += 1;
                 course.times_running += 1;
                 course.ended = None;
             }
@@ -147,6 +160,7 @@ impl Journal {
             outcome: Outcome::Passed,
             output: String::new(),
             seconds: 0.0,
+            times_begun: 0,
             times_running: 0,
         })
     }
@@ -199,5 +213,22 @@ mod tests {
         assert_eq!(first.outcome, Outcome::Failed("assert 0".to_owned()));
         assert_eq!((first.ended, first.seconds), (Some(5), 3.0));
         assert_eq!((second.began, second.ended), (6, None));
+    }
+
+    #[test]
+    fn a_case_that_ended_without_one_of_the_ranks_has_not_run() {
+        let mut journal = Journal::parse(
+            r#"{"event": "began", "case": "on both"}
+               {"event": "ended", "case": "on both"}
+               {"event": "began", "case": "on one"}
+               {"event": "ended", "case": "on one"}
+               {"event": "began", "case": "on both"}
+               {"event": "ended", "case": "on both"}
+               {"event": "began", "case": "running"}"#,
+        );
+        journal.forget_cases_that_ranks_missed(2);
+        let mut kept = Vec::from_iter(journal.cases.keys());
+        kept.sort();
+        assert_eq!(kept, ["on both", "running"]);
     }
 }
