@@ -18,7 +18,7 @@ pub fn outcome(
     output: &Path,
 ) -> Outcome {
     let code = match exit {
-        None => return Outcome::Unknown("the program was not started".to_owned()),
+        None => return Outcome::Unknown("it is not known how the program ended".to_owned()),
         Some(Exit::Code(code)) => *code,
         // As under CTest, no rule turns a crash into a pass.
         Some(other) => return Outcome::Failed(format!("it {}", other.describe())),
