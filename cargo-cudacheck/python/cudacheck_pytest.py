@@ -6,9 +6,11 @@ It is loaded with `-p`, so a pytest that a test starts does not get it. It calls
 
 from __future__ import annotations
 
+import contextlib
 import json
 import os
-from typing import Any, Iterator
+from pathlib import Path
+from typing import Any, BinaryIO, Iterator
 
 import pytest
 
@@ -21,6 +23,38 @@ with open(os.environ["CUDACHECK_PYTEST"], encoding="utf-8") as request_file:
 
 # It is `None` if the cases are only to be listed.
 WANTED = None if REQUEST["cases"] is None else set(REQUEST["cases"])
+
+
+def open_overseers() -> list[BinaryIO]:
+    """Opens the command lines of the sanitizer and the other processes that stand around this run.
+
+    They are the ancestors whose arguments name the folder of the journal.
+    """
+    folder = os.fsencode(os.path.dirname(REQUEST["journal"]) + "/")
+    overseers: list[BinaryIO] = []
+    process = os.getppid()
+    # The processes of other users may be hidden, and none of those is ours.
+    with contextlib.suppress(OSError):
+        while process:
+            command_line = Path(f"/proc/{process}/cmdline")
+            if folder in command_line.read_bytes():
+                overseers.append(command_line.open("rb", buffering=0))
+            # The state and the parent follow the name, which is in parentheses.
+            after_name = Path(f"/proc/{process}/stat").read_bytes().rpartition(b")")[2]
+            process = int(after_name.split()[1])
+    return overseers
+
+
+OVERSEERS = open_overseers()
+
+
+def has_ended(command_line: BinaryIO) -> bool:
+    """The command line of a process that has ended is empty, and later cannot be read at all."""
+    try:
+        command_line.seek(0)
+        return not command_line.read()
+    except OSError:
+        return True
 
 
 def listed_name(node_id: str) -> str:
@@ -45,6 +79,11 @@ def pytest_configure(config: pytest.Config) -> None:
     # The workers of pytest-xdist pass their reports on to the process that started them.
     if not hasattr(config, "workerinput"):
         config.pluginmanager.register(Journal(), "cudacheck-journal")
+
+
+def pytest_unconfigure() -> None:
+    for command_line in OVERSEERS:
+        command_line.close()
 
 
 @pytest.hookimpl(trylast=True)
@@ -119,6 +158,10 @@ class Journal:
             self.pytest_runtest_logfinish(report.nodeid)
 
     def pytest_runtest_logfinish(self, nodeid: str) -> None:
+        # A program outlives its sanitizer, and its defects then leave no record. So this case
+        # must stay without an end, and no other may begin.
+        if any(map(has_ended, OVERSEERS)):
+            pytest.exit("cudacheck: the run is no longer being checked")
         self.write("ended", case=listed_name(nodeid))
 
     def pytest_sessionfinish(self, session: pytest.Session) -> None:

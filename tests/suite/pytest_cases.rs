@@ -236,6 +236,35 @@ fn only_the_case_that_hangs_times_out() {
     assert_eq!(rows(&outcome), expected.repeat(2));
 }
 
+/// The real sanitizer's program also runs on without it, and no longer waits for its log.
+#[test]
+fn no_case_counts_that_ends_after_the_sanitizer() {
+    let killed = r#"
+    os.remove(os.environ["STAND_IN_PROGRESS"])
+    sanitizer = open(f"/proc/{os.getppid()}/stat").read().split()[3]
+    command_line = open(f"/proc/{sanitizer}/cmdline")
+    os.kill(int(sanitizer), 9)
+    with contextlib.suppress(ProcessLookupError):
+        while os.pread(command_line.fileno(), 1, 0): pass"#;
+    let timed_out = r#"
+    watcher = os.getppid()
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    while os.getppid() == watcher: time.sleep(0.01)
+    os.remove(os.environ["STAND_IN_PROGRESS"])"#;
+    for (trouble, arguments, status) in [
+        (killed, "", "not-checked"),
+        (timed_out, "--timeout 10", "timeout"),
+    ] {
+        let trouble = format!("\n    import contextlib, signal, time{trouble}");
+        let outcome = around(&trouble, arguments).exits(1);
+        let trouble = format!("trouble {status}");
+        assert_eq!(
+            rows(&outcome),
+            ["before clean", &trouble, "defect findings", "after clean"]
+        );
+    }
+}
+
 #[test]
 fn a_case_that_hangs_before_any_cuda_call_is_named_too() {
     let tests = "def test_host(): pass\ndef test_hangs(): __import__('time').sleep(600)\n\

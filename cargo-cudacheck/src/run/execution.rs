@@ -106,6 +106,12 @@ impl Process {
         self.log.sessions.iter().all(Session::made_no_cuda_call)
     }
 
+    /// Whether its exit came while the tool was still checking. A program can outlive its sanitizer.
+    pub fn has_exited_under_check(&self) -> bool {
+        let is_closed = |session: &Session| session.has_summary() || session.made_no_cuda_call();
+        self.exit.is_some() && self.log.sessions.iter().all(is_closed)
+    }
+
     /// Why its log is no proof that everything was checked.
     fn gap(&self) -> Option<Diagnostic> {
         let mut with_cuda = self

@@ -17,6 +17,7 @@ use crate::model::diagnostic::Code;
 use crate::model::evidence::{Attempt, Logs, Outcome, Shortage};
 use crate::model::finding::Finding;
 use crate::run::activity;
+use crate::run::execution::Process;
 use crate::run::guard::soundness;
 use crate::sys::text;
 use crate::trace::Trace;
@@ -118,18 +119,21 @@ impl<'a> Start<'a> {
             share.activity.flooding = whole.activity.flooding.clone();
         }
         if course.ended.is_none() {
+            let mut processes = self.execution.processes.iter();
+            let has_exited = processes.any(Process::has_exited_under_check);
+            let exit = whole.exit.as_ref().filter(|_| has_exited);
             share.stop = whole.stop;
             // With an exit and no CUDA call, it would be taken for a program that could not start.
             if !matches!(share.logs, Logs::NoCudaCall) {
-                share.exit = whole.exit.clone();
+                share.exit = exit.cloned();
             }
             share.activity.in_flight = whole.activity.in_flight.clone();
             share.last_output = whole.last_output.clone();
-            share.outcome = match &whole.exit {
+            share.outcome = match exit {
                 Some(exit) => {
                     Outcome::Failed(format!("it ended pytest, which {}", exit.describe()))
                 }
-                None => whole.outcome.clone(),
+                None => Outcome::Unknown("the check ended before the case did".to_owned()),
             };
         }
         share
@@ -206,7 +210,7 @@ impl<'a> Start<'a> {
 
     fn is_exit_about_cases(&self) -> bool {
         match self.whole.exit {
-            Some(_) if self.journal.has_running_case() => true,
+            _ if self.journal.has_running_case() => true,
             Some(CASE_FAILED) => self.journal.has_failure(),
             Some(INTERRUPTED) => self.journal.has_given_up,
             Some(NO_CASES) => true,
