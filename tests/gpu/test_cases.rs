@@ -108,6 +108,28 @@ fn no_case_is_blamed_for_another() {
 }
 
 #[test]
+fn no_case_counts_that_ends_after_the_sanitizer() {
+    let mut sandbox = case("pytest-troubles");
+    for (trouble, options, status) in [
+        ("end_sanitizer", "--tool memcheck", "not-checked"),
+        ("end_sanitizer", "--tool racecheck", "not-checked"),
+        ("outlast_time_limit", "--timeout 20", "timeout"),
+    ] {
+        sandbox.set("TROUBLE", trouble);
+        let arguments = format!("--test-command 'python3 -m pytest outliving.py' {options}");
+        let outcome = sandbox.json(&arguments).exits(1);
+        assert_eq!(
+            outcome.runs(),
+            [
+                ("pytest::outliving.py::test_before", "clean"),
+                ("pytest::outliving.py::test_defect", "findings"),
+                ("pytest::outliving.py::test_trouble", status),
+            ]
+        );
+    }
+}
+
+#[test]
 fn gtest_one_binary() {
     let mut sandbox = case("gtest-one-binary");
     sandbox.set("GTest_ROOT", root().join("googletest"));
