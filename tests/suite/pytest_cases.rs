@@ -216,6 +216,20 @@ def test_defect(): ops.launch_fill(33 if is_first_rank else 32)
 }
 
 #[test]
+fn a_case_that_a_hanging_rank_never_reached_is_not_clean() {
+    let tests = r#"
+if os.environ.get("OMPI_COMM_WORLD_RANK") == "1":
+    ops.launch_idle()
+    __import__("time").sleep(600)
+def test_fill(): ops.launch_fill(32)
+"#;
+    let sandbox = with_tests(tests);
+    sandbox.write("../bin/mpiexec", MPIEXEC);
+    let outcome = test(&sandbox, "--launcher 'mpiexec -n 2' --timeout 10").exits(3);
+    assert_eq!(rows(&outcome), ["fill not-checked", "pytest timeout"]);
+}
+
+#[test]
 fn a_crash_is_not_blamed_for_the_flood_before_it() {
     let tests = "def test_flood(): ops.launch_flood(1000)\ndef test_crash(): os.abort()";
     let outcome = test(&with_tests(tests), "").exits(1);

@@ -102,7 +102,9 @@ pub struct Course {
 impl Journal {
     pub fn of(execution: &Execution) -> Self {
         let mut journal = Self::read(&execution.journal);
-        if journal.has_running_case() || execution.exit() != Some(Exit::Code(0)) {
+        let has_every_rank_succeeded = execution.exit() == Some(Exit::Code(0))
+            && execution.processes.iter().all(|rank| rank.exit.is_some());
+        if journal.has_running_case() || !has_every_rank_succeeded {
             journal.forget_cases_that_ranks_missed(execution.processes.len());
         }
         journal
