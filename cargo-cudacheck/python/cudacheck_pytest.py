@@ -26,9 +26,10 @@ WANTED = None if REQUEST["cases"] is None else set(REQUEST["cases"])
 
 
 def open_overseers() -> list[BinaryIO]:
-    """Opens the command lines of the sanitizer and the other processes that stand around this run.
+    """Opens the command lines of the sanitizer, our watcher and any launcher, to notice their end.
 
-    They are the ancestors whose arguments name the folder of the journal.
+    They are the ancestors whose arguments name the folder of the journal. The files stay open
+    because a test may replace `open`, and because the id of a process is used again.
     """
     folder = os.fsencode(os.path.dirname(REQUEST["journal"]) + "/")
     overseers: list[BinaryIO] = []
@@ -158,7 +159,7 @@ class Journal:
             self.pytest_runtest_logfinish(report.nodeid)
 
     def pytest_runtest_logfinish(self, nodeid: str) -> None:
-        # A program outlives its sanitizer, and its defects then leave no record. So this case
+        # A program can outlive its sanitizer, and its defects then leave no record. So this case
         # must stay without an end, and no other may begin.
         if any(map(has_ended, OVERSEERS)):
             pytest.exit("cudacheck: the run is no longer being checked")

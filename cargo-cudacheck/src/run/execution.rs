@@ -108,8 +108,8 @@ impl Process {
 
     /// Whether its exit came while the tool was still checking. A program can outlive its sanitizer.
     pub fn has_exited_under_check(&self) -> bool {
-        let is_closed = |session: &Session| session.has_summary() || session.made_no_cuda_call();
-        self.exit.is_some() && self.log.sessions.iter().all(is_closed)
+        let saw_exit = |session: &Session| session.has_summary() || session.made_no_cuda_call();
+        self.exit.is_some() && self.log.sessions.iter().all(saw_exit)
     }
 
     /// Why its log is no proof that everything was checked.
